@@ -1,0 +1,1 @@
+"""The devices: each is a code generator and a `Device`."""
