@@ -1,0 +1,63 @@
+"""LLVM text in, machine code out. Any thread may call these functions."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from lanewise.backends.cpu.loader import load
+from lanewise.backends.cpu.target import Target, current_target
+
+__all__ = ["Target", "assembly", "compile_object", "current_target", "load"]
+
+# A target machine serves one module at a time, and a fork must not catch another thread inside LLVM.
+_lock = threading.RLock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+def compile_object(text: str, target: Target) -> bytes:
+    """An object file, for `load`."""
+    with _optimised(text, target) as module:
+        return bytes(_machine(target).emit_object(module))
+
+
+def assembly(text: str, target: Target) -> str:
+    with _optimised(text, target) as module:
+        return str(_machine(target).emit_assembly(module))
+
+
+@functools.cache
+def _machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+@contextmanager
+def _optimised(text: str, target: Target) -> Iterator[Any]:
+    # A context never frees its constants and types, so each module gets its own.
+    with _lock, closing(llvm.create_context()) as context, llvm.parse_assembly(text, context) as module:
+        machine = _machine(target)
+        module.triple = target.triple
+        with machine.target_data as layout:
+            module.data_layout = str(layout)
+        module.verify()
+        _run_passes(module, machine)
+        yield module
+
+
+def _run_passes(module: Any, machine: Any) -> None:
+    with llvm.create_pipeline_tuning_options(speed_level=2) as options:
+        # The text is already vector code, and unrolled where that pays.
+        options.loop_vectorization = options.slp_vectorization = False
+        options.loop_unrolling = options.loop_interleaving = False
+        with llvm.create_pass_builder(machine, options) as builder, builder.getModulePassManager() as passes:
+            passes.run(module, builder)
