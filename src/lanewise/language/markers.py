@@ -1,0 +1,19 @@
+"""Marks that tell the compiler how to treat a parameter or a helper."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, TypeAlias, TypeVar
+
+_T = TypeVar("_T")
+_Helper = TypeVar("_Helper", bound=Callable[..., Any])
+
+COMPILE_TIME = "lanewise.Const"
+COLD = "__lanewise_cold__"
+
+# `n: Const[int]` is a parameter whose value is compiled into the kernel.
+Const: TypeAlias = Annotated[_T, COMPILE_TIME]
+
+
+def cold(helper: _Helper) -> _Helper:
+    """Keep a pure, seldom reached helper of numbers as a call, compiled once and for size."""
+    setattr(helper, COLD, True)
+    return helper
