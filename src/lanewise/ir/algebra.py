@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from lanewise.ir.nodes import FALSE, TRUE, Constant, Memory, Op, Value
+from lanewise.ir.builtins import EXACT
+from lanewise.ir.nodes import FALSE, TRUE, Constant, Memory, Op, Undefined, Value
 from lanewise.ir.types import BOOL, F32, Type
 
 if TYPE_CHECKING:
     from lanewise.ir.builder import Builder
 
 
-def simplified(builder: Builder, name: str, operands: tuple[Value, ...], result: Type) -> Value | None:
+def simplified(builder: Builder, name: str, operands: tuple[Value, ...], result: Type, attribute: object) -> Value | None:
     """A cheaper way to the same result, if one is known. A constant that commutes comes second."""
     first = operands[0]
     if name == "select":
         return _select(builder, *operands)
     if name in ("cast", "bitcast"):
-        return _conversion(builder, name, first, result)
+        return _conversion(builder, name, first, result, attribute == EXACT)
     if len(operands) == 1:
         return _unary(builder, name, first)
     second = operands[1]
@@ -34,23 +36,25 @@ def simplified(builder: Builder, name: str, operands: tuple[Value, ...], result:
     return None
 
 
-def trailing_zeros(value: Value, depth: int = 8) -> int:
-    """How many low bits of an integer are sure to be zero."""
+def trailing_zeros(value: Value, known: Mapping[Value, int] | None = None, depth: int = 6) -> int:
+    """How many low bits of an integer are sure to be zero, given the number for some `known` values."""
+    if known and value in known:
+        return known[value]
     if isinstance(value, Constant):
         return int(value.value & -value.value).bit_length() - 1 if value.value else 64
     if value.op is None or depth == 0:
         return 0
     match value.op:
         case Op("add" | "sub" | "or" | "min" | "max" | "neg", operands) | Op("select", (_, *operands)):
-            return min(trailing_zeros(operand, depth - 1) for operand in operands)
+            return min(trailing_zeros(operand, known, depth - 1) for operand in operands)
         case Op("mul", (a, b)):
-            return trailing_zeros(a, depth - 1) + trailing_zeros(b, depth - 1)
+            return trailing_zeros(a, known, depth - 1) + trailing_zeros(b, known, depth - 1)
         case Op("and", (a, b)):
-            return max(trailing_zeros(a, depth - 1), trailing_zeros(b, depth - 1))
+            return max(trailing_zeros(a, known, depth - 1), trailing_zeros(b, known, depth - 1))
         case Op("shl", (a, Constant(value=count))):
-            return trailing_zeros(a, depth - 1) + max(int(count), 0)
+            return trailing_zeros(a, known, depth - 1) + max(int(count), 0)
         case Op("cast", (a,)) if a.type.is_integer:
-            return trailing_zeros(a, depth - 1)
+            return trailing_zeros(a, known, depth - 1)
     return 0
 
 
@@ -62,8 +66,10 @@ def holds(wide: Type, narrow: Type) -> bool:
 def _select(builder: Builder, condition: Value, a: Value, b: Value) -> Value | None:
     if isinstance(condition, Constant):
         return a if condition.value else b
-    if a == b:
+    if a == b or isinstance(b, Undefined):
         return a
+    if isinstance(a, Undefined):
+        return b
     if condition.op and condition.op.name == "not":
         return builder.select(condition.op.operands[0], b, a)
     if a.type is not BOOL:
@@ -77,7 +83,7 @@ def _select(builder: Builder, condition: Value, a: Value, b: Value) -> Value | N
     return builder.apply("or", builder.apply("not", condition), a) if b == TRUE else None
 
 
-def _conversion(builder: Builder, name: str, value: Value, result: Type) -> Value | None:
+def _conversion(builder: Builder, name: str, value: Value, result: Type, exact: bool) -> Value | None:
     if value.type is result:
         return value
     if value.op is None or value.op.name != name:
@@ -86,8 +92,10 @@ def _conversion(builder: Builder, name: str, value: Value, result: Type) -> Valu
     if name == "bitcast":
         return builder.bitcast(inner, result)
     if inner.type.is_float:
-        exact = middle.is_float and middle.size > inner.type.size and F32 in (inner.type, middle)
-        return inner if exact and inner.type is result else None
+        widened = middle.is_float and middle.size > inner.type.size and F32 in (inner.type, middle)
+        return inner if widened and inner.type is result else None
+    if exact and middle.is_integer and (holds(middle, inner.type) or value.op.attribute == EXACT):
+        return builder.pure("cast", (inner,), result, EXACT)
     if middle.is_integer and (holds(middle, inner.type) or (result.is_integer and result.size <= middle.size)):
         return builder.cast(inner, result)
     return None

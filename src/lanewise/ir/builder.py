@@ -156,13 +156,17 @@ class Builder:
                 return folded
             if name in _COMMUTATIVE and isinstance(operands[0], Constant):
                 operands = operands[::-1]
-            if simpler := simplified(self, name, operands, result):
+            if simpler := simplified(self, name, operands, result, attribute):
                 return simpler
         key = (name, operands, result, attribute)
         value = self._known.get(key)
         if value is None:
             value = self._known[key] = self.emit(name, operands, (result,), attribute)[0]
         return value
+
+    def remember(self, op: Op) -> None:
+        """Let `pure` reuse an operation that was moved into the current region."""
+        self._known.setdefault((op.name, op.operands, op.results[0].type, op.attribute), op.results[0])
 
     def apply(self, name: str, *operands: Value | int | float) -> Value:
         """An elementwise operation. A plain number takes the type of the other operands."""
@@ -246,11 +250,14 @@ class Builder:
             stored = self.load(memory, offset, U8, width, align=align, checked=checked)
             return tuple(self.cast(value, BOOL) for value in stored)
         access = Access(element, width, align or element.size, checked)
+        known = self.known_contents(memory, offset, access)
+        return known or self.emit("load", (memory, offset), value_types(access), access)
+
+    def known_contents(self, memory: Value, offset: Value, access: Access) -> tuple[Value, ...] | None:
+        """What a load would give, if it reads constants or launch constants at a fixed place."""
         if isinstance(memory, Memory) and isinstance(offset, Constant):
-            known = _known_contents(memory, offset.value, access)
-            if known:
-                return known
-        return self.emit("load", (memory, offset), value_types(access), access)
+            return _known_contents(memory, offset.value, access)
+        return None
 
     def store(
         self,

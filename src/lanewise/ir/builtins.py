@@ -61,6 +61,10 @@ ELEMENTWISE: dict[str, Builtin] = {
     "pow": Builtin(2, "iuf", library=True),
 }
 
+# Range analysis gives this attribute to integer arithmetic and casts that never wrap in a thread that
+# needs the result, and to a div or rem whose dividend is not negative and whose divisor is positive.
+EXACT = "exact"
+
 # Each thread's place, as an int64. All but the last two take the axis as their attribute.
 # group_extent is the size of this group, which is smaller at the grid's edge; `Signature.group` is the
 # size asked for. With `index` = x + size.x * (y + size.y * z) of the local position, by the size asked

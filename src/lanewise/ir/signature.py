@@ -111,6 +111,13 @@ class Signature:
         assert isinstance(argument, Array)
         return self._word(index, 3 + argument.ndim + axis, f"stride{axis}")
 
+    def is_size(self, parameter: Parameter) -> bool:
+        """Whether a parameter is an array's size, origin or extent, none of which is ever negative."""
+        return any(
+            isinstance(argument, Array) and 8 <= parameter.offset - offset < 8 * (3 + argument.ndim)
+            for argument, offset in zip(self.arguments, self.offsets, strict=True)
+        )
+
     def memory(self, index: int, element: int | None = None) -> Memory:
         """An argument's memory object. A by-value argument is read by loading from this, too.
 

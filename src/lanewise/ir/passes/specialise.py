@@ -1,0 +1,45 @@
+"""Turns the launch constants that shape the code into constants: the group size and small strides."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lanewise.ir.nodes import Constant, Function, Op, Parameter, Program, Value, uses, walk
+from lanewise.ir.passes.rewriter import Rewriter
+from lanewise.ir.signature import Array, Signature
+from lanewise.ir.speculation import Speculation
+from lanewise.ir.types import I64
+
+# In elements. Up to here, whole vectors and a shuffle beat a gather.
+_SMALL_STRIDE = 4
+
+
+def specialise(function: Function, program: Program, speculation: Speculation) -> Function:
+    signature = program.signature
+    used = {value for statement in walk(function.body) for value in uses(statement) if isinstance(value, Parameter)}
+    pinned = list(program.pinned) + [signature.group(axis) for axis in range(3) if signature.group(axis) in used]
+    for index, argument in enumerate(signature.arguments):
+        if isinstance(argument, Array):
+            limits = {signature.stride(index, axis): _SMALL_STRIDE * argument.dtype.itemsize for axis in range(argument.ndim)}
+            limits[signature.origin(index)] = 0
+            pinned += [p for p, limit in limits.items() if p in used and speculation.is_within(p, -limit, limit)]
+    specialiser = _Specialiser(signature, speculation)
+    specialiser.values.update({p: Constant(p.type, speculation.pin(p)) for p in pinned})
+    return specialiser.run(function)
+
+
+class _Specialiser(Rewriter):
+    def __init__(self, signature: Signature, speculation: Speculation) -> None:
+        super().__init__()
+        self.signature = signature
+        self.speculation = speculation
+
+    def operation(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
+        if op.name != "group_extent":
+            return super().operation(op, operands)
+        grid = self.signature.grid(op.attribute)
+        group = Constant(I64, self.speculation.pin(self.signature.group(op.attribute)))
+        if self.speculation.is_multiple(grid, group.value):
+            return (group,)
+        before = self.apply("mul", self.position("group_position", op.attribute), group)
+        return (self.apply("min", self.apply("sub", grid, before), group),)
