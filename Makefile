@@ -1,0 +1,31 @@
+# Each target creates .venv if it is missing, and installs there what that target needs.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench
+
+# make demo IMAGE=photo.jpg
+# The shell reads IMAGE from the environment, so that the path may hold spaces and quotes.
+demo: .venv/installed-examples
+	$(BIN)/python examples/demo.py $${IMAGE:+-- "$$IMAGE"}
+
+# make test ARGS="tests/conformance -k math"
+test: .venv/installed-test
+	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+lint: .venv/installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict src
+	$(BIN)/lint-imports
+
+# make bench ARGS="cpu sine --quick"
+bench: .venv/installed-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	touch $@
