@@ -1,0 +1,7 @@
+"""Users' kernels on the CPU. Each is spelled five ways, with one name and one list of arguments."""
+
+from benchmarks.cpu import startup, workloads
+
+
+def rows(options):
+    return [*workloads.rows(options), *startup.rows()]
