@@ -287,3 +287,17 @@ def test_integer_powers_wrap_and_truncate(dtype, device):
     ]
     result = run(np.power, bases, exponents, device=device)
     np.testing.assert_array_equal(result, np.array(expected, np.uint64).astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_fusing_leaves_the_built_ins_alone(dtype, device):
+    def powers(x, y, out):
+        i = lw.position().x
+        out[0, i] = x[i] ** y[i]
+        out[1, i] = math.log1p(x[i] * y[i])
+
+    x, y = pairs(dtype, 2000)
+    plain, fused = np.empty((2, 2, len(x)), dtype)
+    lw.kernel(powers)(x, y, plain, grid=len(x), device=device)
+    lw.kernel(fma=True)(powers)(x, y, fused, grid=len(x), device=device)
+    assert_same_bits(fused, plain)

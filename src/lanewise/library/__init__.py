@@ -7,6 +7,7 @@ The float32 versions use no 64-bit type.
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
 
@@ -42,4 +43,4 @@ def definition(name: str, type: Type) -> Function:
         return generic(x, y, form)
 
     arity = ELEMENTWISE[name].arity
-    return translate_function(unary if arity == 1 else binary, [type] * arity)
+    return replace(translate_function(unary if arity == 1 else binary, [type] * arity), name=name)

@@ -5,12 +5,18 @@ from __future__ import annotations
 from typing import Any, TypeAlias
 
 from lanewise.language import bitcast, fma
+from lanewise.library import float32, float64
 
 # A run-time float of the type being compiled, and a run-time integer of the same width.
 Real: TypeAlias = Any
 Word: TypeAlias = Any
 # The module `float32` or `float64`: a compile-time value that gives a definition its type's constants.
 Form: TypeAlias = Any
+
+
+def form_of(x: Real) -> Form:
+    """For a cold helper, which takes only numbers."""
+    return float32 if x.dtype.itemsize == 4 else float64
 
 
 def polynomial(x: Real, coefficients: tuple[float, ...]) -> Real:

@@ -7,14 +7,14 @@ import math
 import numpy as np
 
 from lanewise.language import cold, fma
-from lanewise.library.common import Form, Real
+from lanewise.library.common import Form, Real, form_of
 
 
 def rem(x: Real, y: Real, form: Form) -> Real:
     size, divisor = abs(x), abs(y)
     rest = _short_remainder(size, divisor)
     if size / divisor > 1 / form.EPSILON:
-        rest = _long_remainder(size, divisor, form)
+        rest = _long_remainder(size, divisor)
     return np.copysign(size if size < divisor else rest, x)
 
 
@@ -39,8 +39,9 @@ def _short_remainder(size: Real, divisor: Real) -> Real:
 
 
 @cold
-def _long_remainder(size: Real, divisor: Real, form: Form) -> Real:
+def _long_remainder(size: Real, divisor: Real) -> Real:
     """Long division, with digits as large as `_short_remainder` can take."""
+    form = form_of(size)
     multiple = divisor
     while 0 < multiple / form.EPSILON <= size < math.inf:
         multiple /= form.EPSILON

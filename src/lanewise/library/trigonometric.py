@@ -7,7 +7,17 @@ import math
 import numpy as np
 
 from lanewise.language import bitcast, cold, fma, mul_hi
-from lanewise.library.common import Form, Real, Word, at_least, at_most, flip_sign, odd_series, sign_bit
+from lanewise.library.common import (
+    Form,
+    Real,
+    Word,
+    at_least,
+    at_most,
+    flip_sign,
+    form_of,
+    odd_series,
+    sign_bit,
+)
 
 
 def sin(x: Real, form: Form) -> Real:
@@ -67,16 +77,17 @@ def _reduce(size: Real, parts: int, halves: int, form: Form) -> tuple[Real, Word
         angle = fma(count, -term / parts, angle)
     odd = bitcast(shifted, form.Signed) << (form.WIDTH - 1)
     if size > form.REDUCTION_LIMIT:
-        angle, odd = _reduce_huge(size, parts, halves, form)
+        angle, odd = _reduce_huge(size, form.Unsigned(parts), form.Signed(halves))
     return angle, odd
 
 
 @cold
-def _reduce_huge(size: Real, parts: int, halves: int, form: Form) -> tuple[Real, Word]:
+def _reduce_huge(size: Real, parts: Word, halves: Word) -> tuple[Real, Word]:
     """As `_reduce`, by Payne and Hanek's method: only three words of 1/pi matter to any one exponent."""
+    form = form_of(size)
     bits = bitcast(size, form.Unsigned)
     digits = (bits & form.FRACTION_MASK) | (form.FRACTION_MASK + 1)
-    start = (bits >> form.FRACTION_BITS) - (form.BIAS + form.FRACTION_BITS + 2 - parts - form.WIDTH)
+    start = (bits >> form.FRACTION_BITS) + parts - (form.BIAS + form.FRACTION_BITS + 2 - form.WIDTH)
     first, second, third = _inverse_pi_words(start, form)
     # high and low make a fixed-point number, in which the top bit of high is one step of k.
     middle = digits * second
@@ -90,13 +101,15 @@ def _reduce_huge(size: Real, parts: int, halves: int, form: Form) -> tuple[Real,
     rest = fma(form.Real(bitcast(low, form.Signed)), 2.0**-form.WIDTH, form.Real(high - top))
     angle = fma(form.Real(top), form.PI[0], fma(rest, form.PI[0], form.Real(top) * form.PI[1]))
     # An infinite size gives NaN.
-    return fma(angle, 2.0 ** (1 - form.WIDTH) / parts, size - size), odd
+    return fma(angle, 2.0 ** (1 - form.WIDTH) / form.Real(parts), size - size), odd
 
 
 def _inverse_pi_words(start: Word, form: Form) -> tuple[Word, Word, Word]:
     """Three words of INVERSE_PI_WORDS, from bit number `start`."""
-    index, shift = start // form.WIDTH, start % form.WIDTH
-    a, b = form.INVERSE_PI_WORDS[index], form.INVERSE_PI_WORDS[index + 1]
-    c, d = form.INVERSE_PI_WORDS[index + 2], form.INVERSE_PI_WORDS[index + 3]
+    a, b, c, d = [form.Unsigned(word) for word in form.INVERSE_PI_WORDS[:4]]
+    shift = start
+    for word in form.INVERSE_PI_WORDS[4:]:
+        if shift >= form.WIDTH:
+            a, b, c, d, shift = b, c, d, word, shift - form.WIDTH
     back = form.WIDTH - shift
     return a << shift | b >> back, b << shift | c >> back, c << shift | d >> back
