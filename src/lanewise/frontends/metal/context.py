@@ -1,0 +1,76 @@
+"""The state of one kernel's lowering. Every call is inlined, so a reference can simply be a place."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from lanewise.frontends.metal.files import Setting
+from lanewise.frontends.metal.libclang import Node
+from lanewise.frontends.metal.types import MetalType, Refusal
+from lanewise.frontends.metal.values import Operand, Place
+from lanewise.ir.builder import Builder
+from lanewise.ir.nodes import Label, Region
+
+if TYPE_CHECKING:
+    from lanewise.frontends.metal.unit import Unit
+
+MAX_STEPS = 1_000_000
+
+
+@dataclass
+class Frame:
+    """One inlined call.
+
+    A `return` that is reached directly in `body` gives `result`. Any other jumps to `exit`.
+    """
+
+    function: Node | None = None
+    variables: dict[int, Place] = field(default_factory=dict)
+    this: Place | None = None
+    body: Region | None = None
+    result: Operand | None = None
+    exit: Label | None = None
+    breaks: list[Label] = field(default_factory=list)
+    continues: list[Label] = field(default_factory=list)
+
+
+class Context:
+    """`in_memory` has the owners of the objects whose addresses are needed.
+
+    That is not known ahead. An object starts in variables, and if its address turns out to be needed it is
+    added to the set, the IR written so far is thrown away, and the kernel is lowered again.
+    """
+
+    def __init__(self, unit: Unit, constants: Mapping[str | int, Setting], in_memory: set[int]) -> None:
+        self.unit = unit
+        self.constants = constants
+        self.in_memory = in_memory
+        self.builder = Builder()
+        self.frame = Frame()
+        self.callers: list[int] = []
+        self.loops = 0
+        # Threadgroup variables, and constants that have been worked out.
+        self.statics: dict[int, Place] = {}
+        # What each lambda has captured, by the key of its class.
+        self.closures: dict[int, Frame] = {}
+        self._steps = 0
+
+    def type(self, node: Node) -> MetalType:
+        return self.unit.types.of(node.type)
+
+    def mark(self, node: Node) -> None:
+        """Attribute what is written next to a node. Code in the prelude keeps its caller's place."""
+        self.builder.location = self.unit.locate(node) or self.builder.location
+
+    def step(self) -> None:
+        self._steps += 1
+        if self._steps > MAX_STEPS:
+            raise Refusal(
+                f"with its calls inlined, the kernel is past the limit of {MAX_STEPS:,} expressions"
+            )
+
+    @property
+    def unreachable(self) -> bool:
+        return self.frame.result is not None or self.builder.ended

@@ -1,0 +1,182 @@
+"""Respells Metal's tokens as C++ that clang accepts.
+
+Each token becomes one line of C++, which may be empty. So a line number from clang is a token's index.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from lanewise.frontends.metal.kinds import CONSTANT, DEVICE, THREADGROUP
+from lanewise.frontends.metal.tokens import SourceMap, Token
+
+SPACES = {
+    "thread": "",
+    "device": f"__attribute__((address_space({DEVICE})))",
+    "threadgroup": f"__attribute__((address_space({THREADGROUP})))",
+    "constant": f"const __attribute__((address_space({CONSTANT})))",
+}
+# C++ has no address spaces on member functions. These ranks tell such overloads apart without a tie.
+_METHOD_RANKS = {"thread": 4, "device": 3, "threadgroup": 2, "constant": 1}
+_AFTER_METHOD = frozenset({"{", ";", ":", "=", "->", "const", "volatile", "noexcept"})
+_HINTS = frozenset(
+    "maybe_unused nodiscard noreturn deprecated fallthrough likely unlikely unroll no_unique_address "  # noqa: SIM905
+    "max_total_threads_per_threadgroup required_threads_per_threadgroup".split()
+)
+_NUMBERED = frozenset({"buffer", "threadgroup", "function_constant"})
+_STAGES = frozenset({"kernel", "vertex", "fragment"})
+_OPENERS = {"(": ")", "[": "]", "{": "}"}
+_WATCHED = frozenset({*SPACES, *_STAGES, *"()[]{};#\\", "volatile", "coherent", "__restrict", "__restrict__"})
+_FLOAT = re.compile(
+    r"((?:\d[\d']*\.[\d']*|\.[\d']+)(?:e[-+]?\d+)?|\d+e[-+]?\d+|0x[\da-f.]+p[-+]?\d+)(h|bf|)", re.IGNORECASE
+)
+
+
+def closing(words: list[str], start: int) -> int:
+    """The index of the bracket that closes the one at `start`, or of the last word if none does."""
+    opener, closer, depth = words[start], _OPENERS[words[start]], 0
+    for at in range(start, len(words)):
+        depth += (words[at] == opener) - (words[at] == closer)
+        if depth == 0:
+            return at
+    return len(words) - 1
+
+
+def outermost(words: list[str], start: int, stop: int) -> Iterator[int]:
+    """The indices in a range, leaving out whatever follows an opening bracket up to its close."""
+    while start < stop:
+        yield start
+        start = (closing(words, start) if words[start] in _OPENERS else start) + 1
+
+
+class Dialect:
+    """`lines` is the C++ for each of `words`. `starts` has the first token of each outermost declaration."""
+
+    def __init__(self, tokens: list[Token], sources: SourceMap) -> None:
+        self.words = [token[0] for token in tokens] + ["", "", ""]
+        self.lines = self.words.copy()
+        self.starts = [0]
+        # What each open bracket holds: a "namespace", a "class", "code", or a "list" in other brackets.
+        self._scopes = ["namespace"]
+        self._statement = 0
+        resume = 0
+        for at, word in enumerate(self.words[:-3]):
+            if at < resume:
+                continue
+            if word in ("#", "\\"):
+                raise sources.error(tokens[at][1], f"stray '{word}' in the source")
+            if word in _WATCHED:
+                resume = self._respell(at, word)
+            elif word[0] in "0123456789." and (match := _FLOAT.fullmatch(word)):
+                forms = {"": "{}f", "h": "{}f16", "bf": "((__bf16){}f)"}
+                self.lines[at] = forms[match[2].lower()].format(match[1])
+
+    def _respell(self, at: int, word: str) -> int:
+        """Deal with one token, and give the index of the next that has not been dealt with."""
+        words, scopes = self.words, self._scopes
+        if word == "[" and words[at + 1] == "[":
+            return self._attributes(at)
+        if word in ("(", "["):
+            scopes.append("list")
+        elif word == "{":
+            scopes.append(self._braced(at))
+            self._statement = at + 1
+        elif word in (")", "]", "}", ";"):
+            closed = scopes.pop() if word != ";" and len(scopes) > 1 else ""
+            if word in ("}", ";"):
+                self._statement = at + 1
+                if scopes[-1] == "namespace" and closed != "class":
+                    self.starts.append(at + 1)
+        elif word in SPACES:
+            self._address_space(at, word)
+        elif word in _STAGES:
+            if scopes[-1] == "namespace" and (words[at + 1].isidentifier() or words[at + 1] == "["):
+                self.lines[at] = _annotation(f'"{word}"')
+        elif word == "coherent":
+            if words[at + 1 : at + 4] == ["(", "device", ")"]:
+                self.lines[at : at + 4] = [""] * 4
+                return at + 4
+        else:
+            # Every access to memory is made anyway, and C++ cannot copy a volatile vector.
+            self.lines[at] = ""
+        return at + 1
+
+    def _braced(self, at: int) -> str:
+        head = [self.words[each] for each in outermost(self.words, self._statement, at)]
+        if "namespace" in head or head[:1] == ["extern"]:
+            return "namespace"
+        keys = [index for index, word in enumerate(head) if word in ("struct", "class", "union")]
+        after = head[keys[-1] :] if keys else []
+        is_function = "(" in after and not {"alignas", "__attribute__", ":"} & set(after)
+        return "class" if after and not is_function else "code"
+
+    def _address_space(self, at: int, space: str) -> None:
+        words, lines = self.words, self.lines
+        before = at - 1
+        while before > 0 and words[before] in ("const", "volatile"):
+            before -= 1
+        if words[before] == ")" and self._qualifies_method(at):
+            rank = '__attribute__((enable_if(true, ""))) ' * _METHOD_RANKS[space]
+            last = at
+            while words[last + 1] in ("const", "volatile", "noexcept"):
+                last += 1
+            lines[at] = ""
+            lines[last] += f" {rank}" + _annotation(f'"this={space}"')
+            return
+        lines[at] = SPACES[space]
+        end = self._declarator(at) if space != "thread" else None
+        if end is None:
+            return
+        if self._scopes[-1] == "list" and words[end] == "[":
+            # An array parameter is a pointer, but clang objects to its address space before it sees that.
+            lines[end - 1] = f"(*{lines[end - 1]})"
+            close = closing(words, end)
+            lines[end : close + 1] = [""] * (close + 1 - end)
+        elif self._scopes[-1] == "code" and not {"static", "typedef", "using"} & {
+            *words[self._statement : end]
+        }:
+            lines[at] = "static " + lines[at]
+
+    def _qualifies_method(self, at: int) -> bool:
+        while self.words[at + 1] in ("const", "volatile"):
+            at += 1
+        return self.words[at + 1] in _AFTER_METHOD
+
+    def _declarator(self, at: int) -> int | None:
+        """Where the name ends, if the address space at `at` is that of a variable and not of a pointee."""
+        words, angles = self.words, 0
+        for each in outermost(words, at + 1, len(words)):
+            word = words[each]
+            angles += {"<": 1, ">": -1, ">>": -2}.get(word, 0)
+            if angles < 0 or word in ("", ")") or (angles == 0 and word in ("*", "&", "&&")):
+                break
+            if word == "(" and words[each - 1] in ("alignas", "__attribute__", "decltype"):
+                continue
+            if word == ";" or (angles == 0 and word in ("=", "[", "{", "(", ",")):
+                return None if word == "(" and words[each + 1] in ("*", "&") else each
+        return None
+
+    def _attributes(self, start: int) -> int:
+        words, lines = self.words, self.lines
+        stop = closing(words, start) + 1
+        commas = [at for at in outermost(words, start + 2, stop - 2) if words[at] == ","]
+        lines[start:stop] = [""] * (stop - start)
+        for first, last in zip([start + 1, *commas], [*commas, stop - 2], strict=True):
+            name, operand = words[first + 1], slice(first + 3, last - 1)
+            if name in _HINTS or not name.isidentifier() or words[first + 2] == "::":
+                continue
+            if name in (*_NUMBERED, "host_name") and words[first + 2] == "(":
+                lines[operand] = words[operand]
+                label = '"host_name="' if name == "host_name" else f'"{name}",'
+                lines[first + 1], lines[last - 1] = f"__attribute__((annotate({label}", ")))"
+            elif self._scopes[-1] != "code":
+                lines[first + 1] = _annotation(f'"{name}"')
+            if name == "function_constant" and self._scopes[-1] == "namespace" and words[stop] == ";":
+                # A constant needs an initializer, and this is one whose value clang cannot know.
+                lines[stop - 1] = "= __unknown()"
+        return stop
+
+
+def _annotation(text: str) -> str:
+    return f"__attribute__((annotate({text})))"

@@ -1,0 +1,184 @@
+"""A kernel's parameters, and the lowering of the kernel as a whole."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from lanewise.errors import CompileError
+from lanewise.frontends.metal import arithmetic, calls, expressions, places, positions, unsupported
+from lanewise.frontends.metal.attributes import attributes
+from lanewise.frontends.metal.context import Context, Frame
+from lanewise.frontends.metal.files import Setting
+from lanewise.frontends.metal.kinds import CONSTANT, DEVICE, THREADGROUP, TypeKind
+from lanewise.frontends.metal.libclang import Node
+from lanewise.frontends.metal.tokens import describe
+from lanewise.frontends.metal.types import VOID, Array, Pointer, Refusal, Scalar, Vector, dtype_of, in_metal
+from lanewise.frontends.metal.unit import Unit
+from lanewise.frontends.metal.values import Held, Place, Stored
+from lanewise.frontends.source import KernelParameter
+from lanewise.ir.nodes import Constant, Function, Value, null_memory
+from lanewise.ir.signature import Signature
+
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class Kernel:
+    unit: Unit
+    name: str
+    constants: Mapping[str | int, Setting]
+
+    @property
+    def node(self) -> Node:
+        return self.unit.kernels[self.name]
+
+    def parameters(self) -> tuple[KernelParameter, ...]:
+        return self._attempt(
+            lambda context: tuple(parameter for _, parameter in _bindings(context, self.node))
+        )
+
+    def lower(self, signature: Signature) -> Function:
+        return self._attempt(lambda context: _lower(context, self.node, self.name, signature))
+
+    def _attempt(self, work: Callable[[Context], _Result]) -> _Result:
+        """Repeat some work until it finds no more objects that have to be in memory."""
+        if refusal := self.unit.refusal_in(self.node):
+            raise refusal
+        in_memory: set[int] = set()
+        while True:
+            count = len(in_memory)
+            context = Context(self.unit, self.constants, in_memory)
+            context.mark(self.node)
+            try:
+                result = work(context)
+            except Refusal as refused:
+                if len(in_memory) == count:
+                    raise CompileError(describe(context.builder.location, str(refused))) from None
+            except RecursionError:
+                message = "this code is too deeply nested: split it into several statements"
+                raise CompileError(describe(context.builder.location, message)) from None
+            else:
+                if len(in_memory) == count:
+                    return result
+
+
+def _bindings(context: Context, kernel: Node) -> list[tuple[Node, KernelParameter]]:
+    """The parameters that take arguments, in binding order."""
+    if kernel.result_type.kind != TypeKind.VOID:
+        raise Refusal("a kernel must return void")
+    found = []
+    for position, node in enumerate(kernel.arguments):
+        context.mark(node)
+        if _is_enabled(context, node) and not _position(context, node):
+            found.append((node, _parameter(context, node, node.name or f"_{position}")))
+    taken: set[tuple[bool, int | None]] = set()
+    for node, parameter in found:
+        slot = (parameter.kind == "group", parameter.index)
+        if parameter.index is not None and slot in taken:
+            context.mark(node)
+            raise Refusal(f"two parameters have the index {parameter.index}")
+        taken.add(slot)
+    for at, (node, parameter) in enumerate(found):
+        if parameter.index is None:
+            is_group = parameter.kind == "group"
+            index = next(each for each in itertools.count() if (is_group, each) not in taken)
+            taken.add((is_group, index))
+            found[at] = (node, replace(parameter, index=index))
+    return sorted(found, key=lambda each: (each[1].kind == "group", each[1].index))
+
+
+def _is_enabled(context: Context, node: Node) -> bool:
+    switch = attributes(node).get("function_constant")
+    if switch is None:
+        return True
+    enabled = expressions.condition(context, switch)
+    if not isinstance(enabled, Constant):
+        raise Refusal("function_constant needs a condition that is known when the kernel is compiled")
+    return bool(enabled.value)
+
+
+def _position(context: Context, node: Node) -> str | None:
+    """The attribute by which a parameter gives the thread its place."""
+    name = next((mark for mark in attributes(node) if mark in positions.ATTRIBUTES), None)
+    if name is not None:
+        type, axes = context.type(node), positions.ATTRIBUTES[name].axes
+        is_whole = isinstance(type, Scalar | Vector) and type.element.is_integer and len(type.parts) <= axes
+        if not is_whole:
+            wanted = "uint or ushort" + (", or a vector of two or three of them" if axes > 1 else "")
+            raise Refusal(f"a parameter with [[{name}]] must have the type {wanted}")
+    return name
+
+
+def _parameter(context: Context, node: Node, name: str) -> KernelParameter:
+    marks, declared = attributes(node), node.type
+    is_reference = declared.kind in TypeKind.REFERENCES
+    is_indirect = is_reference or declared.kind == TypeKind.POINTER
+    target = context.unit.types.of(declared.pointee if is_indirect else declared)
+    for mark in marks.keys() - {"buffer", "threadgroup", "function_constant"}:
+        raise Refusal(unsupported.reason(mark) or f"the attribute [[{mark}]] is not supported in a kernel")
+    if not is_indirect:
+        raise Refusal(
+            f"the parameter '{name}' must be a pointer or reference, such as 'constant "
+            f"{in_metal(declared.unqualified.spelling)}&', or have an attribute such as [[thread_position_in_grid]]"
+        )
+    space = declared.pointee.address_space
+    if space not in (DEVICE, CONSTANT, THREADGROUP):
+        raise Refusal(f"the parameter '{name}' needs an address space: device, constant or threadgroup")
+    own, other = ("threadgroup", "buffer") if space == THREADGROUP else ("buffer", "threadgroup")
+    if other in marks:
+        raise Refusal(f"the parameter '{name}' takes [[{own}(n)]], not [[{other}(n)]]")
+    operand = marks.get(own)
+    index = operand.number if operand else None
+    if own in marks and (not isinstance(index, int) or index < 0):
+        raise Refusal(f"[[{own}(n)]] needs an index that is a constant, and not negative")
+    inner = target
+    while isinstance(inner, Array):
+        inner = inner.item
+    return KernelParameter(
+        name,
+        "group" if space == THREADGROUP else "reference" if is_reference else "pointer",
+        None if target == VOID else dtype_of(target),
+        in_metal(declared.spelling).removesuffix("const").replace(" *", "*").replace(" &", "&"),
+        None if index is None else int(index),
+        writable=not declared.pointee.is_const,
+        components=inner.count if isinstance(inner, Vector) else None,
+    )
+
+
+def _lower(context: Context, kernel: Node, name: str, signature: Signature) -> Function:
+    builder = context.builder
+    bound = {node.key: index for index, (node, _) in enumerate(_bindings(context, kernel))}
+    frame = Frame(kernel)
+    for node in kernel.arguments:
+        context.mark(node)
+        if node.key in bound:
+            target = context.unit.types.of(node.type.pointee)
+            memory = signature.memory(
+                bound[node.key], places.innermost(target).size if target != VOID else None
+            )
+            frame.variables[node.key] = _pointing_into(context, node, memory)
+        elif attribute := _position(context, node):
+            type, compute = context.type(node), positions.ATTRIBUTES[attribute].compute
+            parts = [compute(builder, signature, axis) for axis in range(len(type.parts))]
+            value = arithmetic.convert(builder, arithmetic.shaped(parts), type)
+            frame.variables[node.key] = places.hold(
+                context, value, node.key, node.name, not node.type.is_const
+            )
+        elif node.type.kind in (TypeKind.POINTER, *TypeKind.REFERENCES):
+            frame.variables[node.key] = _pointing_into(context, node, null_memory(node.name))
+    context.mark(kernel)
+    calls.run(context, frame)
+    return builder.finish(name)
+
+
+def _pointing_into(context: Context, node: Node, memory: Value) -> Place:
+    type = context.type(node)
+    if node.type.kind in TypeKind.REFERENCES:
+        return Stored(type, memory, places.START)
+    assert isinstance(type, Pointer)
+    return places.hold(
+        context, Held(type, (memory, places.START)), node.key, node.name, not node.type.is_const
+    )

@@ -1,0 +1,179 @@
+"""A Metal source and its kernels. What is in the cache is served without loading libclang."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lanewise.errors import ArgumentError, CompileError
+from lanewise.frontends.metal.files import Inputs, Setting, check_size, digest, read
+from lanewise.frontends.metal.stored import Cache, restore, save
+from lanewise.frontends.source import KernelParameter, Translation
+from lanewise.ir.nodes import Program
+from lanewise.ir.signature import Signature
+
+if TYPE_CHECKING:
+    from lanewise.frontends.metal.entry import Kernel
+
+_MAX_LISTED_NAMES = 50
+
+
+@dataclass(frozen=True)
+class _Contents:
+    """`refused` has the error for each function of another stage, and `held_back` the first other error."""
+
+    files: dict[str, str | None]
+    names: list[str]
+    refused: dict[str, str]
+    held_back: str | None
+
+
+class MetalModule:
+    """Raises a CompileError for source that does not compile. `names` are its kernels, in order."""
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str],
+        *,
+        include_dirs: Iterable[str | os.PathLike[str]] = (),
+        defines: Mapping[str, object] | None = None,
+        constants: Mapping[str | int, object] | None = None,
+        checked: bool = True,
+        cache: Cache | None = None,
+    ) -> None:
+        inputs = _inputs(source, include_dirs, defines)
+        self._constants = {
+            key: _setting(key, value) for key, value in _mapping("constants", constants).items()
+        }
+        self._checked, self._cache = checked, cache
+        key = digest("metal module", inputs.key)
+        contents: _Contents | None = restore(cache, key)
+        if contents is None or any(inputs.include(path) != text for path, text in contents.files.items()):
+            inputs.files.clear()
+            contents = _parse(inputs)
+            save(cache, key, contents)
+        self._inputs, self._contents, self._key = inputs, contents, inputs.key
+        self.names = list(contents.names)
+
+    def source(self, name: str) -> MetalSource:
+        contents = self._contents
+        if not isinstance(name, str) or name not in contents.names:
+            raise CompileError(_missing(name, contents))
+        key = digest("metal kernel", self._key, name, self._constants)
+        source = MetalSource(name, (), self._inputs, self._constants, self._checked, key, self._cache)
+        parameters: tuple[KernelParameter, ...] | None = restore(self._cache, key)
+        if parameters is None:
+            with source.kernel() as kernel:
+                parameters = kernel.parameters()
+            save(self._cache, key, parameters)
+        return replace(source, parameters=parameters)
+
+
+@dataclass(frozen=True, eq=False)
+class MetalSource:
+    """One kernel. It carries the text of every file that it is made from."""
+
+    name: str
+    parameters: tuple[KernelParameter, ...]
+    inputs: Inputs = field(repr=False)
+    constants: dict[str | int, Setting]
+    checked: bool
+    key: str
+    cache: Cache | None = field(default=None, repr=False)
+
+    def translate(self, signature: Signature, block: bytes) -> Translation:
+        key = digest("metal program", self.key, signature.names, signature.arguments, self.checked)
+        program: Program | None = restore(self.cache, key)
+        if program is None:
+            with self.kernel() as kernel:
+                program = Program(kernel.lower(signature), signature, checked=self.checked)
+                save(self.cache, key, program)
+        return Translation(program)
+
+    @contextmanager
+    def kernel(self) -> Iterator[Kernel]:
+        from lanewise.frontends.metal.parsed import Kernel, unit_of
+
+        with unit_of(self.inputs) as unit:
+            yield Kernel(unit, self.name, self.constants)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A cache belongs to one machine.
+        return {**self.__dict__, "cache": None}
+
+
+def _parse(inputs: Inputs) -> _Contents:
+    from lanewise.frontends.metal.parsed import unit_of
+
+    with unit_of(inputs) as unit:
+        if refusal := unit.refusal_of_all():
+            raise CompileError(refusal)
+        return _Contents(inputs.files, list(unit.kernels), unit.other_stages, unit.first_refusal)
+
+
+def _missing(name: object, contents: _Contents) -> str:
+    names = contents.names
+    more = f" and {len(names) - _MAX_LISTED_NAMES} more" if len(names) > _MAX_LISTED_NAMES else ""
+    listed = ", ".join(map(repr, names[:_MAX_LISTED_NAMES]))
+    choice = f"the kernels are {listed}{more}" if names else "the source has no kernel functions"
+    if name == "":
+        return f"the kernel name is empty: {choice}"
+    if isinstance(name, str) and name in contents.refused:
+        return contents.refused[name]
+    cause = f"\nIt may have been lost to this error:\n{contents.held_back}" if contents.held_back else ""
+    return f"there is no kernel named {name!r}: {choice}{cause}"
+
+
+def _inputs(source: object, include_dirs: object, defines: object) -> Inputs:
+    if isinstance(source, os.PathLike):
+        name = os.path.abspath(os.fsdecode(source))
+        text, directory = read(name), os.path.dirname(name)
+    elif isinstance(source, str):
+        name, text, directory = "<metal>", source, None
+        check_size(name, len(text))
+    else:
+        raise ArgumentError(f"the Metal source must be text or a Path, not {type(source).__name__}")
+    if not text.removeprefix("\ufeff").strip():
+        raise CompileError(
+            "the Metal source is empty: pass the text of a kernel, or the Path of a file with one"
+        )
+    if directory is None and text.endswith(".metal") and "\n" not in text and ";" not in text:
+        raise CompileError(f"{text!r} is a file name, not Metal source: pass Path({text!r})")
+    folders = [include_dirs] if isinstance(include_dirs, str | os.PathLike) else include_dirs or ()
+    folders = list(folders) if isinstance(folders, Iterable) else [folders]
+    if not all(isinstance(each, str | os.PathLike) for each in folders):
+        raise ArgumentError(f"include_dirs must be a list of folders, not {include_dirs!r}")
+    macros = tuple((str(key), _macro_body(value)) for key, value in _mapping("defines", defines).items())
+    return Inputs(name, text, directory, tuple(os.path.abspath(each) for each in folders), macros)
+
+
+def _mapping(option: str, given: object) -> Mapping[Any, object]:
+    if given is not None and not isinstance(given, Mapping):
+        raise ArgumentError(f"{option} must be a dict from names to values, not {type(given).__name__}")
+    return given or {}
+
+
+def _macro_body(value: object) -> str:
+    """As for a compiler's -D, a name with no value is 1."""
+    if value is None or isinstance(value, bool | np.bool_):
+        return "1" if value is None or value else "0"
+    return str(value)
+
+
+def _setting(key: object, value: object) -> Setting:
+    plain = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    if not isinstance(key, str | int):
+        raise ArgumentError(f"the keys of constants must be names or indices, not {key!r}")
+    if isinstance(plain, int | float):
+        return plain
+    if isinstance(plain, list | tuple) and not any(
+        isinstance(each, list | tuple | np.ndarray) for each in plain
+    ):
+        numbers = [_setting(key, each) for each in plain]
+        return tuple(each for each in numbers if not isinstance(each, tuple))
+    raise ArgumentError(f"the constant {key!r} must be a number or a sequence of numbers, not {value!r}")

@@ -1,0 +1,96 @@
+"""The attributes by which a kernel's parameters tell a thread where it is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from lanewise.ir.builder import Builder
+from lanewise.ir.nodes import Constant, Value
+from lanewise.ir.signature import Signature
+from lanewise.ir.types import I64
+
+_Compute: TypeAlias = Callable[[Builder, Signature, int], Value]
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """`compute` gives an int64 for each of up to `axes` axes."""
+
+    axes: int
+    compute: _Compute
+
+
+def _position(name: str) -> _Compute:
+    return lambda builder, signature, axis: builder.position(name, axis)
+
+
+def _asked(builder: Builder, signature: Signature, axis: int) -> Value:
+    return signature.group(axis)
+
+
+def _last(builder: Builder, signature: Signature, axis: int) -> Value:
+    return builder.apply("sub", builder.position("group_extent", axis), 1)
+
+
+def _last_asked(builder: Builder, signature: Signature, axis: int) -> Value:
+    return builder.apply("sub", signature.group(axis), 1)
+
+
+def _flat(place: _Compute, size: _Compute) -> _Compute:
+    def compute(builder: Builder, signature: Signature, _: int) -> Value:
+        index = place(builder, signature, 2)
+        for axis in (1, 0):
+            scaled = builder.apply("mul", index, size(builder, signature, axis))
+            index = builder.apply("add", scaled, place(builder, signature, axis))
+        return index
+
+    return compute
+
+
+def _team(place: _Compute, width: int | None, plus: int = 0) -> _Compute:
+    """The index of the quad or SIMD group that has the thread at `place`. Lanes follow the size asked for."""
+
+    def compute(builder: Builder, signature: Signature, axis: int) -> Value:
+        index = _flat(place, _asked)(builder, signature, axis)
+        team = builder.apply("floor_div", index, width or builder.position("simd_width"))
+        return builder.apply("add", team, plus)
+
+    return compute
+
+
+def _group_count(builder: Builder, signature: Signature, axis: int) -> Value:
+    before_last = builder.apply(
+        "floor_div", builder.apply("sub", signature.grid(axis), 1), signature.group(axis)
+    )
+    return builder.apply("add", before_last, 1)
+
+
+_LOCAL = _position("local_position")
+_WIDTH = Attribute(1, lambda builder, signature, axis: builder.position("simd_width"))
+
+ATTRIBUTES = {
+    "thread_position_in_grid": Attribute(3, _position("position")),
+    "thread_position_in_threadgroup": Attribute(3, _LOCAL),
+    "threadgroup_position_in_grid": Attribute(3, _position("group_position")),
+    "threads_per_grid": Attribute(3, lambda builder, signature, axis: signature.grid(axis)),
+    "grid_size": Attribute(3, lambda builder, signature, axis: signature.grid(axis)),
+    "grid_origin": Attribute(3, lambda builder, signature, axis: Constant(I64, 0)),
+    "threads_per_threadgroup": Attribute(3, _position("group_extent")),
+    "dispatch_threads_per_threadgroup": Attribute(3, _asked),
+    "threadgroups_per_grid": Attribute(3, _group_count),
+    "thread_index_in_threadgroup": Attribute(1, _flat(_LOCAL, _position("group_extent"))),
+    "thread_index_in_simdgroup": Attribute(1, lambda builder, signature, axis: builder.position("lane")),
+    "simdgroup_index_in_threadgroup": Attribute(1, _team(_LOCAL, None)),
+    "simdgroups_per_threadgroup": Attribute(1, _team(_last, None, 1)),
+    "dispatch_simdgroups_per_threadgroup": Attribute(1, _team(_last_asked, None, 1)),
+    "threads_per_simdgroup": _WIDTH,
+    "thread_execution_width": _WIDTH,
+    "thread_index_in_quadgroup": Attribute(
+        1, lambda builder, _, axis: builder.apply("and", builder.position("lane"), 3)
+    ),
+    "quadgroup_index_in_threadgroup": Attribute(1, _team(_LOCAL, 4)),
+    "quadgroups_per_threadgroup": Attribute(1, _team(_last, 4, 1)),
+    "dispatch_quadgroups_per_threadgroup": Attribute(1, _team(_last_asked, 4, 1)),
+}

@@ -1,0 +1,95 @@
+"""Splits source files into tokens, and finds a token's way back to its line and column."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from lanewise.errors import CompileError
+from lanewise.ir.nodes import Location
+
+# A token is its text, its place in the `SourceMap`, and flags. Tuples, because there can be millions.
+Token: TypeAlias = tuple[str, int, int]
+SPACED, PAINTED = 1, 2
+
+_TOKEN = r"""
+    [^\W\d]\w*+ | [(),;{}\[\]\n] | \.?\d(?:[eEpP][+-]|'\w|[\w.])*+
+  | "(?:[^"\\\n]|\\.)*+"? | '(?:[^'\\\n]|\\.)*+'? | /\*.*
+  | <<= | >>= | \.\.\. | ->\* | :: | -> | \+\+ | -- | << | >> | && | \|\| | \#\# | \.\* | [-+*/%&|^<>=!]= | .
+"""
+ONE_TOKEN = re.compile(_TOKEN, re.VERBOSE | re.DOTALL)
+_SPACE_AND_TOKEN = re.compile(
+    rf"((?:[ \t\f\v\xa0]++|//[^\n]*+|/\*.*?\*/)*+)({_TOKEN})", re.VERBOSE | re.DOTALL
+)
+_CONTINUATION = re.compile(r"\\[ \t]*\n")
+_SHOWN_WIDTH = 240
+
+
+@dataclass(frozen=True, slots=True)
+class _File:
+    """`joins` are the offsets, once continued lines are joined, at which `removed` characters have gone."""
+
+    name: str
+    text: str
+    joins: list[int]
+    removed: list[int]
+    line_starts: list[int]
+
+
+class SourceMap:
+    """Gives each character of each file a number: its place."""
+
+    def __init__(self) -> None:
+        self._files: list[_File] = []
+        self._starts = [0]
+
+    def add(self, name: str, text: str) -> list[list[Token]]:
+        """The tokens of each of a file's logical lines that has any."""
+        text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n") + "\n\n"
+        joins, removed = [0], [0]
+        for match in _CONTINUATION.finditer(text):
+            joins.append(match.start() - removed[-1])
+            removed.append(removed[-1] + len(match[0]))
+        line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
+        place = self._starts[-1]
+        self._files.append(_File(name, text, joins, removed, line_starts))
+        self._starts.append(place + len(text))
+
+        lines: list[list[Token]] = []
+        line: list[Token] = []
+        for space, word in _SPACE_AND_TOKEN.findall(_CONTINUATION.sub("", text)):
+            place += len(space)
+            if word != "\n":
+                line.append((word, place, SPACED if space or not line else 0))
+            elif line:
+                lines.append(line)
+                line = []
+            place += len(word)
+        if line:
+            raise self.error(line[-1][1], "unterminated /* comment")
+        return lines
+
+    def locate(self, place: int) -> Location:
+        index = bisect_right(self._starts, place) - 1
+        file, offset = self._files[index], place - self._starts[index]
+        offset += file.removed[bisect_right(file.joins, offset) - 1]
+        line = bisect_right(file.line_starts, offset)
+        start, stop = file.line_starts[line - 1 : line + 1]
+        return Location(
+            file.name, line, offset - start + 1, file.text[start : min(stop - 1, start + _SHOWN_WIDTH)]
+        )
+
+    def error(self, place: int, message: str) -> CompileError:
+        return CompileError(describe(self.locate(place), message))
+
+
+def describe(location: Location, message: str, severity: str = "error") -> str:
+    """A message in clang's form, over the source line and a caret."""
+    heading = f"{location.file}:{location.line}:{location.column}: {severity}: {message}"
+    if location.column > len(location.text):
+        return heading
+    indent = len(location.text) - len(location.text.lstrip())
+    lead = re.sub(r"[^\t]", " ", location.text[indent : location.column - 1])
+    return f"{heading}\n    {location.text.strip()}\n    {lead}^"

@@ -1,0 +1,190 @@
+"""A parsed module: its kernels, its errors, and the way from clang's lines back to the user's."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+
+from lanewise.errors import CompileError
+from lanewise.frontends.metal import unsupported
+from lanewise.frontends.metal.attributes import attributes
+from lanewise.frontends.metal.dialect import Dialect, outermost
+from lanewise.frontends.metal.files import Inputs
+from lanewise.frontends.metal.kinds import Kind
+from lanewise.frontends.metal.libclang import Diagnostic, Node, TranslationUnit
+from lanewise.frontends.metal.nesting import check_nesting
+from lanewise.frontends.metal.prelude import prelude
+from lanewise.frontends.metal.preprocessor import preprocess
+from lanewise.frontends.metal.tokens import describe
+from lanewise.frontends.metal.types import Types, in_metal
+from lanewise.ir.nodes import Location
+
+_MAX_SHOWN = 8
+_MAX_REPAIRS = 4
+_HALF_CAST = re.compile(r"cast from .*'(__bf16|_Float16)'\)? to .*'(__bf16|_Float16)'\)? is not allowed")
+_MIXED_ARMS = re.compile(r"conditional .*address_space|incompatible operand types .*address_space")
+
+
+class Unit:
+    """Raises the source's errors, apart from those in declarations that use what Lanewise leaves out.
+
+    Those wait until a kernel reaches the declaration, so that they do not stop the other kernels.
+    """
+
+    def __init__(self, inputs: Inputs) -> None:
+        self._tokens, self._sources = preprocess(inputs)
+        check_nesting(self._tokens, self._sources)
+        dialect = Dialect(self._tokens, self._sources)
+        self.words, self._starts = dialect.words, dialect.starts
+        self._locations: dict[int, Location | None] = {}
+        self._refusals: list[tuple[int, str]] = []
+        self._sort(self._parse(dialect.lines))
+        self.types = Types()
+        self.kernels: dict[str, Node] = {}
+        self.other_stages: dict[str, str] = {}
+        self._find_kernels(self._clang.root)
+
+    def _parse(self, lines: list[str]) -> list[Diagnostic]:
+        mentioned = set(self.words)
+        if "function_constant" in mentioned:
+            mentioned.add("__unknown")
+        repaired: set[tuple[int, int]] = set()
+        for _ in range(_MAX_REPAIRS):
+            header = prelude(mentioned)
+            self._first_line = header.count("\n") + 1
+            self._clang = TranslationUnit(header + "\n".join(lines))
+            errors = self._clang.errors()
+            repairs = {span: wrapper for error in errors for span, wrapper in self._repairs(error)}
+            if repairs.keys() <= repaired:
+                break
+            for first, last in repairs.keys() - repaired:
+                lines[first] = f"{repairs[first, last]}({lines[first]}"
+                lines[last] += ")"
+            repaired.update(repairs)
+            mentioned.update(repairs.values())
+        return errors
+
+    def _repairs(self, error: Diagnostic) -> Iterator[tuple[tuple[int, int], str]]:
+        """Expressions that Metal accepts and C++ does not, each with a function to pass it through."""
+        spans = [(first - self._first_line, last - self._first_line) for first, last in error.ranges]
+        if spans and min(spans)[0] >= 0:
+            if _HALF_CAST.search(error.message):
+                yield spans[-1], "__widened"
+            elif _MIXED_ARMS.search(error.message):
+                yield from ((span, "__copied") for span in spans)
+
+    def _sort(self, errors: list[Diagnostic]) -> None:
+        fatal = []
+        for error in errors:
+            indices = [each.line - self._first_line for each in (error, *error.notes)]
+            index = next((each for each in indices if each >= 0), 0)
+            if refusal := self._refusal(index, error.message):
+                self._refusals.append((index, refusal))
+            else:
+                fatal.append((index, error))
+        if fatal:
+            more = [f"and {len(fatal) - _MAX_SHOWN} more errors"] * (len(fatal) > _MAX_SHOWN)
+            raise CompileError("\n".join([*(self._described(*each) for each in fatal[:_MAX_SHOWN]), *more]))
+
+    def _refusal(self, index: int, message: str = "") -> str | None:
+        """Why the declaration around a token cannot be used, if it or `message` has a name that is left out."""
+        at = bisect_right(self._starts, index)
+        stop = self._starts[at] if at < len(self._starts) else len(self._tokens)
+        for each in range(self._starts[at - 1], stop):
+            if reason := unsupported.reason(self.words[each]):
+                return describe(self._location(each), reason)
+        for name in re.findall(r"(?:'|metal::)(\w+)[<']", message):
+            if reason := unsupported.reason(name):
+                return describe(self._location(index), reason)
+        return None
+
+    def _described(self, index: int, error: Diagnostic) -> str:
+        notes = [note for note in error.notes if note.line >= self._first_line][:2]
+        shown = [describe(self._location(index), in_metal(error.message))]
+        for note in notes:
+            shown.append(
+                describe(self._location(note.line - self._first_line), in_metal(note.message), "note")
+            )
+        return "\n".join(shown)
+
+    def _find_kernels(self, scope: Node) -> None:
+        for node in scope.children:
+            if node.kind in (Kind.NAMESPACE, Kind.LINKAGE) and not self.is_builtin(node):
+                self._find_kernels(node)
+            elif node.kind == Kind.FUNCTION and not self.is_builtin(node):
+                marks = attributes(node)
+                named = [mark.removeprefix("host_name=") for mark in marks if mark.startswith("host_name=")]
+                name = named[-1] if named else _qualified(node)
+                if "kernel" in marks and (node.ask("isCursorDefinition") or self.refusal_in(node)):
+                    if self.kernels.setdefault(name, node).key != node.key:
+                        raise self.error(node, f"two kernels are named '{name}': give each its own host_name")
+                elif stage := next((each for each in ("vertex", "fragment", "mesh") if each in marks), None):
+                    self.other_stages[name] = str(self.error(node, f"{unsupported.reason(stage)}"))
+
+    def refusal_in(self, node: Node) -> CompileError | None:
+        """The first error that was held back inside a declaration."""
+        if not self._refusals:
+            return None
+        first, last = self.span(node)
+        return next((CompileError(text) for index, text in self._refusals if first <= index <= last), None)
+
+    def refusal_of_all(self) -> str | None:
+        """Why the source is of no use, if each of its kernels has an error or a `double`."""
+        first = None
+        for kernel in self.kernels.values():
+            start, stop = self.span(kernel)
+            refusal = str(error) if (error := self.refusal_in(kernel)) else None
+            if refusal is None and "double" in self.words[start:stop]:
+                refusal = self._refusal(start)
+            if refusal is None:
+                return None
+            first = first or refusal
+        return first or self.first_refusal
+
+    @property
+    def first_refusal(self) -> str | None:
+        return self._refusals[0][1] if self._refusals else None
+
+    def is_builtin(self, node: Node) -> bool:
+        return node.line < self._first_line
+
+    def index(self, node: Node) -> int:
+        """The index in `words` of a node's main token. It is negative in the prelude."""
+        return node.line - self._first_line
+
+    def span(self, node: Node) -> tuple[int, int]:
+        """The indices of a node's first and last tokens."""
+        first, last = node.lines
+        return first - self._first_line, last - self._first_line
+
+    def header_semicolons(self, node: Node) -> list[int]:
+        """The indices of the semicolons between the parentheses of an `if`, `for` or `switch`."""
+        index, found = self.index(node), []
+        if index >= 0:
+            for at in outermost(self.words, self.words.index("(", index) + 1, len(self.words)):
+                if self.words[at] == ")":
+                    break
+                if self.words[at] == ";":
+                    found.append(at)
+        return found
+
+    def locate(self, node: Node) -> Location | None:
+        line = node.line
+        if line not in self._locations:
+            self._locations[line] = (
+                self._location(line - self._first_line) if line >= self._first_line else None
+            )
+        return self._locations[line]
+
+    def _location(self, index: int) -> Location:
+        return self._sources.locate(self._tokens[max(0, min(index, len(self._tokens) - 1))][1])
+
+    def error(self, node: Node, message: str) -> CompileError:
+        return CompileError(describe(self._location(self.index(node)), message))
+
+
+def _qualified(node: Node) -> str:
+    parent = node.parent
+    is_named = parent.kind == Kind.NAMESPACE and parent.name.isidentifier()
+    return f"{_qualified(parent)}::{node.name}" if is_named else node.name
