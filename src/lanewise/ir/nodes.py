@@ -213,9 +213,13 @@ class Message:
 
     parts: tuple[str, ...]
     error: type[Error] | None = None
+    # Python's format specification for each value, if any has one.
+    formats: tuple[str, ...] = ()
 
     def render(self, values: Sequence[object]) -> str:
-        return "".join(f"{part}{value!s}" for part, value in zip(self.parts, [*values, ""], strict=True))
+        pairs = zip(values, self.formats or [""] * len(values), strict=True)
+        shown = [format(value, specification) if specification else str(value) for value, specification in pairs]
+        return "".join(part + value for part, value in zip(self.parts, [*shown, ""], strict=True))
 
 
 @dataclass(slots=True, eq=False)

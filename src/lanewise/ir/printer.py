@@ -93,8 +93,8 @@ class _Printer:
             case Access(element, width, align, checked, operator):
                 words = [operator, f"{element}" + f"x{width}" * (width > 1), f"align {align}", "checked" * checked]
                 return f"[{' '.join(filter(None, words))}]"
-            case Message(parts, error):
-                return f"[{error.__name__ + ' ' if error else ''}{parts!r}]"
+            case Message(parts, error, formats):
+                return f"[{error.__name__ + ' ' if error else ''}{parts!r}{formats or ''}]"
             case Variable():
                 return f"[{self.name(attribute, 'v')}]"
             case Function():

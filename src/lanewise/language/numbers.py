@@ -13,6 +13,9 @@ from lanewise.errors import ArgumentError
 def bitcast(value: Any, dtype: Any) -> Any:
     """The number of type `dtype` that has the same bits as `value`."""
     source, target = np.asarray(value), np.dtype(dtype)
+    if type(value) in (int, float):
+        kind = "f" if isinstance(value, float) else "i" if value < 0 else "u"
+        source = np.asarray(value, f"{kind}{target.itemsize}")
     if source.dtype.itemsize != target.itemsize:
         raise ArgumentError(f"lw.bitcast needs types of one size, not {source.dtype} and {target}.")
     return source.view(target)[()]

@@ -1,0 +1,127 @@
+"""Functions of `math` and NumPy that are written in the kernel language."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from lanewise.frontends.python.intrinsics.registry import defines
+from lanewise.language import bitcast
+
+
+@defines(np.square)
+def _square(x: Any) -> Any:
+    return np.multiply(x, x)
+
+
+@defines(np.reciprocal)
+def _reciprocal(x: Any) -> Any:
+    return np.divide(1, x).astype(np.add(x, 0).dtype)
+
+
+@defines(np.sign)
+def _sign(x: Any) -> Any:
+    one = np.ones_like(x)
+    return np.where(x > 0, one, np.where(x < 0, one - one - one, np.where(x == 0, one - one, x)))
+
+
+@defines(np.heaviside)
+def _heaviside(x: Any, at_zero: Any) -> Any:
+    return np.where(x == 0, at_zero, np.maximum(np.sign(np.copysign(x, x)), 0))
+
+
+@defines(np.logaddexp)
+def _logaddexp(a: Any, b: Any) -> Any:
+    return np.where(a == b, a + math.log(2), np.maximum(a, b) + np.log1p(np.exp(-np.abs(a - b))))
+
+
+@defines(np.outer)
+def _outer(a: Any, b: Any) -> Any:
+    return np.ravel(a)[:, None] * np.ravel(b)
+
+
+@defines(np.transpose)
+def _transpose(a: Any) -> Any:
+    return np.asarray(a).T
+
+
+@defines(np.trace)
+def _trace(a: Any) -> Any:
+    return np.sum([a[k, k] for k in range(min(a.shape))])
+
+
+@defines(math.dist)
+def _dist(p: Any, q: Any) -> Any:
+    return math.hypot(*[a - b for a, b in zip(p, q, strict=True)])
+
+
+@defines(math.isclose)
+def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    x, y = float(a), float(b)
+    return x == y or (math.isfinite(x - y) and abs(x - y) <= max(rel_tol * max(abs(x), abs(y)), abs_tol))
+
+
+@defines(np.isclose)
+def _numpy_isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
+    x, y = a * 1.0, b * 1.0
+    return np.equal(a, b) | (np.isfinite(y) & (np.abs(x - y) <= atol + rtol * abs(y)))
+
+
+def _like(number: Any, model: Any) -> Any:
+    """A float in the type that `math` gives for `model`."""
+    return type(math.fabs(model))(number)
+
+
+@defines(math.modf, np.modf)
+def _modf(x: Any) -> Any:
+    whole = _like(np.trunc(x), x)
+    return math.copysign(0.0 if math.isinf(x) else x - whole, x), whole
+
+
+def _power_of_two(exponent: Any) -> Any:
+    return float(bitcast((exponent + 1023) << 52, np.float64))
+
+
+@defines(math.ldexp, np.ldexp)
+def _ldexp(x: Any, exponent: Any) -> Any:
+    value, left = float(x), max(min(int(exponent), 3000), -3000)
+    for _ in (0, 1):
+        # Stopping 53 bits above the subnormals leaves all rounding to the last product.
+        step = 1023 if left > 1023 else 53 - 1022 if left < -1022 else 0
+        value, left = value * _power_of_two(step), left - step
+    return _like(value * _power_of_two(max(min(left, 1023), -1022)), x)
+
+
+@defines(math.frexp, np.frexp)
+def _frexp(x: Any) -> Any:
+    value = float(x)
+    if value == 0 or not math.isfinite(value):
+        return _like(value, x), 0
+    shift = 64 if abs(value) < 2.0**-1022 else 0
+    bits = int(bitcast(value * _power_of_two(shift), np.int64))
+    fraction = bitcast(bits & ~(0x7FF << 52) | 1022 << 52, np.float64)
+    return _like(fraction, x), (bits >> 52 & 0x7FF) - 1022 - shift
+
+
+@defines(np.gcd)
+def _numpy_gcd(a: Any, b: Any) -> Any:
+    zero = np.bitwise_and(a, b) * 0
+    x, y = zero + a, zero + b
+    while y != 0:
+        x, y = y, np.fmod(x, y)
+    return abs(x)
+
+
+@defines(math.gcd)
+def _gcd(a: Any, b: Any) -> Any:
+    return int(np.gcd(int(a), int(b)))
+
+
+@defines(math.isqrt)
+def _isqrt(number: Any) -> Any:
+    assert number >= 0, "math.isqrt needs a number that is not negative"
+    wide = np.uint64(number)
+    root = min(np.uint64(math.sqrt(wide)), np.uint64(0xFFFFFFFF))
+    return int(root) - int(root * root > wide)

@@ -1,0 +1,220 @@
+"""Finds the syntax tree of a function, and makes sure that it is the code that Python is running."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import dis
+import linecache
+import sys
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from lanewise.errors import LimitError
+from lanewise.frontends.python.values import Refusal
+from lanewise.ir.nodes import Location
+
+MAX_BYTECODE = 1 << 19
+
+Node = ast.FunctionDef | ast.Lambda
+
+_definitions: dict[int, Definition] = {}
+# Texts of source files as they were when a kernel was defined, here or in the process that pickled it.
+_remembered: dict[str, list[list[str]]] = {}
+_REMEMBERED_VERSIONS = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Definition:
+    node: Node
+    file: str
+    lines: list[str]
+
+    def location(self, node: ast.expr | ast.stmt | ast.arg) -> Location:
+        text = self.lines[node.lineno - 1].rstrip()
+        column = node.col_offset
+        if not text.isascii():
+            column = len(text.encode()[:column].decode(errors="ignore"))
+        return Location(self.file, node.lineno, column + 1, text)
+
+
+def current_lines(function: FunctionType) -> list[str]:
+    """The text of a function's file as Python's own tracebacks would show it, or of `python -c`."""
+    file = function.__code__.co_filename
+    linecache.checkcache(file)
+    lines = linecache.getlines(file, function.__globals__)
+    if not lines and file == "<string>" and sys.argv[:1] == ["-c"]:
+        return _split(sys.orig_argv[-len(sys.argv)].removeprefix("-c"))
+    return lines
+
+
+def remember(file: str, lines: list[str]) -> None:
+    versions = _remembered.setdefault(file, [])
+    if lines and lines not in versions:
+        versions[:] = [lines, *versions[: _REMEMBERED_VERSIONS - 1]]
+
+
+def definition_of(function: FunctionType) -> Definition:
+    code = function.__code__
+    found = _definitions.get(id(code))
+    if found is None:
+        found = _definitions[id(code)] = _find(function)
+        weakref.finalize(code, _definitions.pop, id(code), None).atexit = False
+    return found
+
+
+def _texts(function: FunctionType) -> Iterator[list[str]]:
+    yield from _remembered.get(function.__code__.co_filename, ())
+    yield current_lines(function)
+    # Python 3.13 and later keep what was typed at the prompt by code object, not by file name.
+    import inspect
+
+    try:
+        yield inspect.findsource(function.__code__)[0]
+    except (OSError, IndexError):
+        return
+
+
+def _find(function: FunctionType) -> Definition:
+    code, name = function.__code__, function.__name__
+    if sum(len(each.co_code) for each in _nested(code)) > MAX_BYTECODE:
+        raise Refusal(f"'{name}' has more than {MAX_BYTECODE:,} bytes of bytecode. Split it", LimitError)
+    any_text = False
+    for lines in _texts(function):
+        any_text |= bool(lines)
+        for node in _candidates(code, lines):
+            if _matches(function, node):
+                return Definition(node, code.co_filename, lines)
+    if any_text:
+        raise Refusal(
+            f"the source of '{name}' in {code.co_filename} is not the code that Python loaded. If the file "
+            "was edited, reload its module or restart"
+        )
+    raise Refusal(
+        f"the source of '{name}' is not available ({code.co_filename}). Define it in a file or a notebook "
+        "cell. For generated code, write the text to a file or put it in linecache.cache"
+    )
+
+
+def _split(text: str) -> list[str]:
+    return [line + "\n" for line in text.split("\n")]
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def _candidates(code: CodeType, lines: list[str]) -> Iterator[Node]:
+    """The functions that start on the right line. Parsing a def's own lines first saves the whole file."""
+    first = code.co_firstlineno
+    if not 0 < first <= len(lines):
+        return
+    if code.co_name != "<lambda>":
+        yield from _functions(_own_text(code, lines)).get(first, ())
+    yield from _functions("".join(lines)).get(first, ())
+
+
+def _own_text(code: CodeType, lines: list[str]) -> str:
+    first = code.co_firstlineno
+    last = max(line or first for each in _nested(code) for _, _, line in each.co_lines())
+    indent = len(lines[first - 1]) - len(lines[first - 1].lstrip())
+    while last < len(lines) and lines[last][: indent + 1].strip()[:1] in ("", "#"):
+        last += 1
+    above = "if 1:" * (indent > 0) + "\n" * (first - 1)
+    return above + "".join(lines[first - 1 : last])
+
+
+@lru_cache(maxsize=8)
+def _functions(text: str) -> dict[int, list[Node]]:
+    """The functions of a text, by the line on which their code objects start."""
+    try:
+        tree = ast.parse(text)
+    except (SyntaxError, ValueError):
+        return {}
+    found: dict[int, list[Node]] = {}
+    top = tree.body[0].body if len(tree.body) == 1 and isinstance(tree.body[0], ast.If) else tree.body
+    alone = (
+        len(top) == 1
+        and isinstance(top[0], ast.FunctionDef)
+        and text.count("def ") == 1
+        and "lambda" not in text
+    )
+    for node in top if alone else ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.Lambda):
+            start = min(each.lineno for each in [node, *getattr(node, "decorator_list", ())])
+            found.setdefault(start, []).append(node)
+    return found
+
+
+def _matches(function: FunctionType, node: Node) -> bool:
+    loaded = function.__code__
+    if isinstance(node, ast.Lambda) != (loaded.co_name == "<lambda>"):
+        return False
+    try:
+        compiled = _compiled(function, node)
+    except SyntaxError:
+        return False
+    count = loaded.co_argcount + loaded.co_kwonlyargcount
+    if (compiled.co_argcount, compiled.co_varnames[:count]) != (
+        loaded.co_argcount,
+        loaded.co_varnames[:count],
+    ):
+        return False
+    if list(map(_exactly, _nested(compiled))) == list(map(_exactly, _nested(loaded))):
+        return True
+    rewritten = any("@pytest_ar" in each.co_names for each in _nested(loaded))
+    asserts = [each for each in ast.walk(node) if rewritten and isinstance(each, ast.Assert)]
+    skipped = {line for each in asserts for line in range(each.lineno, (each.end_lineno or 0) + 1)}
+    return _loosely(compiled, skipped) == _loosely(loaded, skipped)
+
+
+def _compiled(function: FunctionType, node: Node) -> CodeType:
+    """The code of `node`, compiled with the same free variables and imported names as `function`."""
+    code = function.__code__
+    modules = {name for name in code.co_names if isinstance(function.__globals__.get(name), ModuleType)}
+    imports = "".join(f"import {name}\n" for name in modules if name.isidentifier())
+    tree = ast.parse(f"{imports}def outer({', '.join(code.co_freevars)}): 0")
+    outer: Any = tree.body[-1]
+    bare = copy.copy(node)
+    bare.args = copy.copy(node.args)
+    bare.args.defaults, bare.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
+    if isinstance(bare, ast.FunctionDef):
+        bare.name, bare.decorator_list = "<def>", []
+        outer.body = [bare]
+    else:
+        outer.body[0].value = bare
+    future = code.co_flags & __import__("__future__").annotations.compiler_flag
+    module = compile(tree, code.co_filename, "exec", future, dont_inherit=True)
+    return next(each for each in _nested(module) if each.co_name in ("<def>", "<lambda>"))
+
+
+def _exactly(code: CodeType) -> tuple[Any, ...]:
+    constants = [repr(each) for each in code.co_consts if not isinstance(each, CodeType)]
+    return code.co_code, code.co_names, code.co_varnames, code.co_freevars, constants
+
+
+_UNTELLING = frozenset({"PUSH_NULL", "EXTENDED_ARG", "RESUME", "MAKE_CELL", "COPY_FREE_VARS", "NOP"})
+
+
+def _loosely(code: CodeType, skipped: set[int]) -> set[tuple[Any, ...]]:
+    """What the code does at each place in the source, however method calls are spelled in bytecode.
+
+    pytest rewrites asserts, whose lines are `skipped`, and that also moves jumps and implicit returns.
+    """
+    found = set()
+    for each in _nested(code):
+        for step in dis.get_instructions(each):
+            place, name = step.positions, step.opname.replace("LOAD_METHOD", "LOAD_ATTR")
+            if name in _UNTELLING or place is None or not place.lineno or place.lineno in skipped:
+                continue
+            vague = step.opcode in dis.hasjrel or isinstance(step.argval, CodeType) or step.argval is None
+            if not (vague and skipped):
+                found.add((place, "" if skipped else name, None if vague else repr(step.argval)))
+    return found
