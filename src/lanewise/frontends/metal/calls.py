@@ -41,6 +41,7 @@ def call(context: Context, node: Node) -> Operand:
     function, arguments = _callee(node), node.arguments
     if function is None:
         if not arguments or len(node.operands) != 1:
+            expressions.evaluate(context, node.operands[0])  # For a better reason, if there is one.
             raise Refusal("function pointers are supported only as template arguments")
         return expressions.evaluate(context, arguments[0])  # A copy that clang elides.
     if function.kind == Kind.DESTRUCTOR:
@@ -81,6 +82,8 @@ def _callee(node: Node) -> Node | None:
 
 def _function(context: Context, node: Node, function: Node, arguments: list[Node]) -> Operand:
     name = function.name
+    if name == "__builtin_expect":
+        return expressions.value(context, arguments[0])
     if name.startswith("__builtin_") and node.number is not None:
         return expressions.constant(context, node)
     if not name.startswith("__builtin_") and (function.definition or not context.unit.is_builtin(function)):
@@ -160,7 +163,11 @@ def default_constructor(record: Record) -> Node | None:
 def _builtin_value(context: Context, node: Node, type: Scalar | Vector | Matrix) -> Held:
     values = [expressions.value(context, argument) for argument in node.arguments]
     context.mark(node)
-    return vectors.construct(context.builder, type, values) if values else zeros(type)
+    if not values:
+        return zeros(type)
+    last = context.unit.span(node)[1]
+    braced = last > max(0, context.unit.span(node.arguments[-1])[1]) and context.unit.words[last] == "}"
+    return vectors.construct(context.builder, type, values, braced)
 
 
 def construct(context: Context, place: Place, node: Node) -> None:
@@ -191,7 +198,7 @@ def run_constructor(context: Context, place: Place, constructor: Node, arguments
 def by_conversion(context: Context, value: Held, type: MetalType, owner: int) -> Held:
     """An object, through its conversion function to `type`, or its only one."""
     assert isinstance(value.type, Record)
-    methods = [each for each in value.type.source.methods if each.kind == Kind.CONVERSION and each.definition]
+    methods = context.unit.methods(value.type, Kind.CONVERSION)
     exact = [each for each in methods if context.unit.types.of(each.result_type) == type]
     if not exact and len({each.result_type.key for each in methods}) != 1:
         raise Refusal("cannot tell which conversion is meant in this braced list: write a cast")
@@ -213,7 +220,7 @@ def _with_defaults(function: Node, arguments: list[Node]) -> Iterator[Node]:
 def _inline(
     context: Context, node: Node, function: Node, this: Place | None, arguments: list[Node]
 ) -> Operand:
-    definition = function.definition
+    definition = context.unit.definition(function)
     if refusal := context.unit.refusal_in(definition or function):
         raise refusal
     if definition is None:
@@ -228,6 +235,8 @@ def _inline(
         variables.bind(context, parameter, argument)
         for parameter, argument in zip(definition.arguments, _with_defaults(function, arguments), strict=True)
     ]
+    if context.frame.again and node.key in _tail_calls(definition) and context.frame.function is definition:
+        return _start_again(context, definition, bound)
     frame.variables.update(zip((parameter.key for parameter in definition.arguments), bound, strict=True))
     context.mark(node)
     if len(context.callers) >= MAX_CALL_DEPTH or (
@@ -255,9 +264,7 @@ def run(context: Context, frame: Frame) -> Operand:
     with builder.region() as frame.body:
         if function.kind == Kind.CONSTRUCTOR and frame.this is not None:
             initializers.initialize_members(context, frame.this, function)
-        statements.sequence(
-            context, [child for child in function.children if child.kind == Kind.COMPOUND][-1:]
-        )
+        _run_body(context, function)
         if not context.unreachable:
             give(context, zeros(context.unit.types.of(function.result_type)))
     context.callers.pop()
@@ -272,6 +279,53 @@ def run(context: Context, frame: Frame) -> Operand:
     if function.result_type.kind in TypeKind.REFERENCES:
         return Stored(type, end.parameters[0], end.parameters[1])
     return Held(type, end.parameters)
+
+
+def _run_body(context: Context, function: Node) -> None:
+    builder, frame = context.builder, context.frame
+    body = [child for child in function.children if child.kind == Kind.COMPOUND][-1:]
+    if not _tail_calls(function):
+        statements.sequence(context, body)
+        return
+    for parameter in function.arguments:
+        value = places.load(context, frame.variables[parameter.key])
+        frame.variables[parameter.key] = places.hold(context, value, parameter.key, parameter.name)
+    context.loops += 1
+    with builder.loop() as end, builder.block() as frame.again:
+        statements.sequence(context, body)
+        builder.jump(end)
+    context.loops -= 1
+
+
+def _tail_calls(function: Node) -> set[int]:
+    """The calls by which a void function of plain values ends in itself, which make it a loop."""
+    if function.result_type.kind != TypeKind.VOID or function.kind == Kind.CONSTRUCTOR:
+        return set()
+    found, pending = set(), function.children[-1:]
+    while pending:
+        node = pending.pop()
+        if node.kind in (Kind.COMPOUND, Kind.IF):
+            pending += node.children[-1:] if node.kind == Kind.COMPOUND else node.children[1:]
+        elif node.kind == Kind.CALL and node.definition and node.definition.key == function.key:
+            callee = expressions.bare(node.operands[0])
+            if not callee.operands and len(node.arguments) == len(function.arguments):
+                found.add(node.key)
+    # A reference, or a pointer to a local, could refer to the very objects that the loop reuses.
+    for type in (parameter.type for parameter in function.arguments):
+        if type.kind in TypeKind.REFERENCES or (
+            type.kind == TypeKind.POINTER and not type.pointee.address_space
+        ):
+            return set()
+    return found
+
+
+def _start_again(context: Context, function: Node, arguments: list[Place]) -> Operand:
+    assert context.frame.again
+    values = [places.load(context, each) for each in arguments]
+    for parameter, value in zip(function.arguments, values, strict=True):
+        places.store(context, context.frame.variables[parameter.key], value)
+    context.builder.jump(context.frame.again)
+    return NOTHING
 
 
 def give(context: Context, result: Operand) -> None:

@@ -32,6 +32,8 @@ class Frame:
     body: Region | None = None
     result: Operand | None = None
     exit: Label | None = None
+    # Where a call of the function by itself, as its last act, goes to start it again.
+    again: Label | None = None
     breaks: list[Label] = field(default_factory=list)
     continues: list[Label] = field(default_factory=list)
 

@@ -26,6 +26,7 @@ _HINTS = frozenset(
 )
 _NUMBERED = frozenset({"buffer", "threadgroup", "function_constant"})
 _STAGES = frozenset({"kernel", "vertex", "fragment"})
+_WANT_STRINGS = frozenset({"static_assert", "__attribute__", "__builtin_nanf", "asm", "__asm__"})
 _OPENERS = {"(": ")", "[": "]", "{": "}"}
 _WATCHED = frozenset({*SPACES, *_STAGES, *"()[]{};#\\", "volatile", "coherent", "__restrict", "__restrict__"})
 _FLOAT = re.compile(
@@ -68,6 +69,8 @@ class Dialect:
                 raise sources.error(tokens[at][1], f"stray '{word}' in the source")
             if word in _WATCHED:
                 resume = self._respell(at, word)
+            elif word[0] == '"':
+                self._string(at)
             elif word[0] in "0123456789." and (match := _FLOAT.fullmatch(word)):
                 forms = {"": "{}f", "h": "{}f16", "bf": "((__bf16){}f)"}
                 self.lines[at] = forms[match[2].lower()].format(match[1])
@@ -94,13 +97,18 @@ class Dialect:
             if scopes[-1] == "namespace" and (words[at + 1].isidentifier() or words[at + 1] == "["):
                 self.lines[at] = _annotation(f'"{word}"')
         elif word == "coherent":
-            if words[at + 1 : at + 4] == ["(", "device", ")"]:
+            if words[at + 1] == "(" and words[at + 3] == ")":
                 self.lines[at : at + 4] = [""] * 4
                 return at + 4
         else:
             # Every access to memory is made anyway, and C++ cannot copy a volatile vector.
             self.lines[at] = ""
         return at + 1
+
+    def _string(self, at: int) -> None:
+        """A string that is passed to a function is in the constant address space."""
+        if self.words[at - 1] in ("(", ",") and _WANT_STRINGS.isdisjoint(self.words[self._statement : at]):
+            self.lines[at] = f"({SPACES['constant']} char*){self.words[at]}"
 
     def _braced(self, at: int) -> str:
         head = [self.words[each] for each in outermost(self.words, self._statement, at)]
@@ -169,12 +177,20 @@ class Dialect:
             if name in (*_NUMBERED, "host_name") and words[first + 2] == "(":
                 lines[operand] = words[operand]
                 label = '"host_name="' if name == "host_name" else f'"{name}",'
-                lines[first + 1], lines[last - 1] = f"__attribute__((annotate({label}", ")))"
+                # A parameter's condition is no constant to clang, but its size is.
+                wrapper = "sizeof" if name == "function_constant" and self._scopes[-1] == "list" else ""
+                opener, closer = ("", "") if name == "host_name" else (f"{wrapper}(", ")")
+                lines[first + 1], lines[last - 1] = (
+                    f"__attribute__((annotate({label} {opener}",
+                    f"{closer})))",
+                )
             elif self._scopes[-1] != "code":
                 lines[first + 1] = _annotation(f'"{name}"')
             if name == "function_constant" and self._scopes[-1] == "namespace" and words[stop] == ";":
                 # A constant needs an initializer, and this is one whose value clang cannot know.
                 lines[stop - 1] = "= __unknown()"
+                head = slice(self._statement, start)
+                lines[head] = ["const" if line == "constexpr" else line for line in lines[head]]
         return stop
 
 

@@ -94,7 +94,7 @@ def _is_enabled(context: Context, node: Node) -> bool:
     switch = attributes(node).get("function_constant")
     if switch is None:
         return True
-    enabled = expressions.condition(context, switch)
+    enabled = expressions.condition(context, switch.operands[0])
     if not isinstance(enabled, Constant):
         raise Refusal("function_constant needs a condition that is known when the kernel is compiled")
     return bool(enabled.value)
@@ -122,7 +122,8 @@ def _parameter(context: Context, node: Node, name: str) -> KernelParameter:
     if not is_indirect:
         raise Refusal(
             f"the parameter '{name}' must be a pointer or reference, such as 'constant "
-            f"{in_metal(declared.unqualified.spelling)}&', or have an attribute such as [[thread_position_in_grid]]"
+            f"{in_metal(declared.unqualified.spelling)}&', or have an attribute such as "
+            "[[thread_position_in_grid]]"
         )
     space = declared.pointee.address_space
     if space not in (DEVICE, CONSTANT, THREADGROUP):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from lanewise.errors import CompileError
 from lanewise.frontends.metal import arithmetic, calls, initializers, places, statements, variables
 from lanewise.frontends.metal.context import Context
 from lanewise.frontends.metal.kinds import BINARY_OPERATORS, UNARY_OPERATORS, Kind, TypeKind
@@ -22,11 +23,11 @@ from lanewise.frontends.metal.types import (
     in_metal,
 )
 from lanewise.frontends.metal.values import NOTHING, Held, Operand, Place, Stored, zeros
-from lanewise.ir.nodes import FALSE, TRUE, Constant, Value
+from lanewise.ir.nodes import FALSE, TRUE, Constant, Memory, Value
 
 _CASTS = (Kind.C_CAST, Kind.STATIC_CAST, Kind.REINTERPRET_CAST, Kind.CONST_CAST, Kind.FUNCTIONAL_CAST)
 _LITERALS = (Kind.INTEGER, Kind.FLOAT, Kind.CHARACTER, Kind.BOOLEAN, Kind.SIZEOF, Kind.SIZEOF_PACK)
-_NOT_IN_METAL = {Kind.STRING: "strings", Kind.NEW: "'new'", Kind.DELETE: "'delete'", Kind.THROW: "exceptions"}
+_NOT_IN_METAL = {Kind.NEW: "'new'", Kind.DELETE: "'delete'", Kind.THROW: "exceptions"}
 
 
 def evaluate(context: Context, node: Node) -> Operand:
@@ -88,6 +89,8 @@ def as_base(context: Context, place: Place, type: ClangType) -> Place:
 
 def _unknown(context: Context, node: Node) -> Operand:
     context.mark(node)
+    if context.unit.first_refusal and node.kind == Kind.IMPLICIT:
+        raise CompileError(context.unit.first_refusal)
     what = _NOT_IN_METAL.get(node.kind)
     raise Refusal(f"a kernel cannot use {what}" if what else "this kind of expression is not supported")
 
@@ -98,6 +101,14 @@ def constant(context: Context, node: Node) -> Held:
     if node.number is None or not isinstance(type, Scalar):
         raise Refusal("this expression is not a supported constant")
     return Held(type, (Constant(type.element, node.number),))
+
+
+def _string(context: Context, node: Node) -> Operand:
+    type = context.type(node)
+    # Clang spells the literal afresh, with escapes that Python shares.
+    text = node.name.partition('"')[2][:-1].encode().decode("unicode_escape")
+    data = text.encode("latin-1", "replace").ljust(type.size, b"\0")[: type.size]
+    return Stored(type, Memory("a string", "constant", type.size, data=data), places.START, inside=True)
 
 
 def _name(context: Context, node: Node) -> Operand:
@@ -262,6 +273,10 @@ def _chosen_place(context: Context, node: Node) -> Place:
 
 def _implicit(context: Context, node: Node) -> Operand:
     if not node.operands:
+        # This is `T()`, or else what is left of an expression that used a declaration with an error.
+        last = context.unit.span(node)[1]
+        if last >= 0 and context.unit.words[last] not in (")", "}"):
+            return _unknown(context, node)
         return zeros(context.type(node))
     if len(node.operands) > 1:
         return _unknown(context, node)
@@ -355,6 +370,7 @@ _HANDLERS: dict[int, Callable[[Context, Node], Operand]] = {
     Kind.MEMBER: _member,
     Kind.SUBSCRIPT: _subscript,
     Kind.THIS: _this,
+    Kind.STRING: _string,
     Kind.UNARY: _unary,
     Kind.BINARY: _binary,
     Kind.COMPOUND_ASSIGNMENT: _compound_assignment,

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 from lanewise.frontends.metal import arithmetic, calls, expressions, places, vectors
 from lanewise.frontends.metal.context import Context
@@ -53,7 +54,7 @@ def temporary(context: Context, node: Node, type: MetalType) -> Operand:
             value_as(context, each, item) if each.kind == Kind.LIST else expressions.value(context, each)
             for each in items
         ]
-        return vectors.construct(context.builder, type, values)
+        return vectors.construct(context.builder, type, values, braced=True)
     if isinstance(type, Array | Record):
         place = places.allocate(context, type, node.key)
         _from_list(context, place, node)
@@ -72,11 +73,9 @@ def _unwrapped(node: Node) -> Node:
     return node
 
 
-def _is_aggregate(type: MetalType) -> bool:
+def _is_aggregate(context: Context, type: MetalType) -> bool:
     if isinstance(type, Record):
-        return not any(
-            method.kind == Kind.CONSTRUCTOR and calls.is_written(method) for method in type.source.methods
-        )
+        return not any(map(calls.is_written, context.unit.methods(type, Kind.CONSTRUCTOR)))
     return isinstance(type, Array) and not isinstance(type, Matrix)
 
 
@@ -90,7 +89,9 @@ def _is_whole(context: Context, type: MetalType, node: Node) -> bool:
 
 def _from_list(context: Context, place: Place, node: Node) -> None:
     items = node.operands
-    if not _is_aggregate(place.type) or (len(items) == 1 and _is_whole(context, place.type, items[0])):
+    if not _is_aggregate(context, place.type) or (
+        len(items) == 1 and _is_whole(context, place.type, items[0])
+    ):
         _from_values(context, place, items)
     else:
         _fill(context, place, items[::-1], braced=True)
@@ -114,19 +115,20 @@ def _from_values(context: Context, place: Place, nodes: list[Node]) -> None:
 def _constructor(context: Context, record: Record, nodes: list[Node]) -> Node:
     """Overload resolution, for the simple cases in which clang does not show its own choice."""
     ranked: dict[int, list[Node]] = {}
-    for method in record.source.methods:
-        parameters = (
-            method.arguments if method.kind == Kind.CONSTRUCTOR and calls.is_written(method) else None
-        )
-        if parameters is None or len(parameters) < len(nodes):
+    for method in context.unit.methods(record, Kind.CONSTRUCTOR):
+        parameters = method.arguments
+        if not calls.is_written(method) or len(parameters) < len(nodes):
             continue
         if all(each.initializer for each in parameters[len(nodes) :]):
-            exact = sum(context.type(a) == context.type(b) for a, b in zip(parameters, nodes, strict=False))
+            pairs = [(context.type(a), context.type(b)) for a, b in zip(parameters, nodes, strict=False)]
+            exact = sum(2 * (a == b) + (type(a) is type(b)) for a, b in pairs)
             ranked.setdefault(exact, []).append(method)
-    if not ranked or len(ranked[max(ranked)]) > 1:
+    best = ranked[max(ranked)] if ranked else []
+    # Those that differ only in the address space of the object do the same.
+    if len({method.type.key for method in best}) != 1:
         name = in_metal(record.source.spelling)
         raise Refusal(f"cannot tell which constructor of '{name}' is meant here: write {name}(...)")
-    return ranked[max(ranked)][0]
+    return best[0]
 
 
 def _is_designated(node: Node) -> bool:
@@ -152,7 +154,7 @@ def _fill(context: Context, place: Place, pending: list[Node], braced: bool) -> 
         if _is_designated(pending[-1]):
             if not braced:
                 break
-            index = _designated(pending, members)
+            index = _designated(context, pending, members)
         elif index >= count or (is_union and given):
             break
         if isinstance(type, Record):
@@ -175,9 +177,13 @@ def _named_members(record: Record) -> list[Member]:
     return [member for member in record.members if not (member.bits and member.is_anonymous)]
 
 
-def _designated(pending: list[Node], members: list[Member]) -> int:
+def _designated(context: Context, pending: list[Node], members: list[Member]) -> int:
     """Replace a designated initializer by its value, and give the index that it names."""
-    designator, *others, pending[-1] = pending[-1].children
+    designator, *others, value = pending.pop().children
+    if len(others) == 1 and context.unit.words[context.unit.span(others[0])[0] - 1] == "...":
+        # GNU's `[first ... last] = value`.
+        pending += [value] * int((others.pop().number or 0) - (designator.number or 0))
+    pending.append(value)
     field = designator.referenced if designator.kind == Kind.MEMBER_NAME else None
     keys = [member.node.key if member.node else 0 for member in members]
     if others or (field and field.key not in keys):
@@ -195,7 +201,11 @@ def _fill_member(context: Context, place: Place, member: Member, pending: list[N
 
 def _fill_one(context: Context, place: Place, pending: list[Node]) -> None:
     node = pending[-1]
-    if node.kind != Kind.LIST and _is_aggregate(place.type) and not _is_whole(context, place.type, node):
+    if (
+        node.kind != Kind.LIST
+        and _is_aggregate(context, place.type)
+        and not _is_whole(context, place.type, node)
+    ):
         _fill(context, place, pending, braced=False)
     else:
         initialize(context, place, pending.pop())
@@ -267,7 +277,7 @@ def initialize_members(context: Context, place: Place, constructor: Node) -> Non
     assert isinstance(record, Record)
     written: dict[int, tuple[list[Member], Node]] = {}
     children = constructor.children
-    for before, node in zip(children, children[1:], strict=False):
+    for before, node in pairwise(children):
         if not node.is_expression:
             continue
         field = before.referenced if before.kind == Kind.MEMBER_NAME else None

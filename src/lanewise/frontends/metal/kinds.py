@@ -94,9 +94,8 @@ class TypeKind:
 
 
 # `CXBinaryOperatorKind` and `CXUnaryOperatorKind`. A postfix operator is spelled after an x.
-BINARY_OPERATORS = (
-    "? .* ->* * / % + - << >> <=> < > <= >= == != & ^ | && || = *= /= %= += -= <<= >>= &= ^= |= ,".split()
-)  # noqa: SIM905
+_BINARY = "? .* ->* * / % + - << >> <=> < > <= >= == != & ^ | && || = *= /= %= += -= <<= >>= &= ^= |= ,"
+BINARY_OPERATORS = _BINARY.split()
 UNARY_OPERATORS = "? x++ x-- ++ -- & * + - ~ ! __real __imag __extension__ co_await".split()  # noqa: SIM905
 
 # The address spaces that Metal's keywords become. This target lets each convert to the default one.

@@ -18,7 +18,7 @@ from importlib.resources import files
 from typing import Any, Generic, Self, TypeVar, overload
 
 from lanewise.errors import CompileError
-from lanewise.frontends.metal.kinds import Kind
+from lanewise.frontends.metal.kinds import UNARY_OPERATORS, Kind, TypeKind
 
 _FLAGS = (
     b"-xc++ -std=c++17 --target=nvptx64-nvidia-cuda -nogpulib -nostdinc -undef -w -ferror-limit=0 "
@@ -26,6 +26,8 @@ _FLAGS = (
 ).split()
 _FILE_NAME = b"lanewise.cpp"
 _ERROR = 3
+# Without this option, a type with an address space loses its `const`.
+_KEEP_QUALIFIERS = 0x1000
 
 
 class _Cursor(ctypes.Structure):
@@ -220,6 +222,19 @@ class ClangType:
         return ClangType(_library.Type_getTemplateArgumentAsType(self._type, index))
 
 
+class _Decayed(ClangType):
+    """The pointer that an array parameter is. libclang shows only the array that was written."""
+
+    def __init__(self, array: ClangType) -> None:
+        super().__init__(array._type)
+        self.kind, self.key = TypeKind.POINTER, -array.key
+        self.__dict__.update(pointee=array.element, is_const=False)
+
+    @property
+    def unqualified(self) -> ClangType:
+        return self
+
+
 class Node:
     """A declaration, statement or expression. Two that are the same have equal keys."""
 
@@ -256,7 +271,23 @@ class Node:
 
     @_once
     def type(self) -> ClangType:
-        return ClangType(_library.getCursorType(self._cursor))
+        type = ClangType(_library.getCursorType(self._cursor))
+        return _Decayed(type) if type.kind in TypeKind.ARRAYS and self._is_array_parameter() else type
+
+    def _is_array_parameter(self) -> bool:
+        """Whether an array type is really that of a parameter, or of a pointer that came from one."""
+        if self.kind == Kind.PARAMETER:
+            return True
+        if self.kind == Kind.UNARY and UNARY_OPERATORS[self.operator] == "*":
+            return False
+        sources = {
+            Kind.NAME: [self.referenced],
+            Kind.SUBSCRIPT: [],
+            Kind.MEMBER: [],
+            Kind.LIST: [],
+            Kind.CALL: [],
+        }
+        return any(each and isinstance(each.type, _Decayed) for each in sources.get(self.kind, self.operands))
 
     @_once
     def result_type(self) -> ClangType:
@@ -331,7 +362,7 @@ class TranslationUnit:
         unsaved = _UnsavedFile(_FILE_NAME, data, len(data))
         flags = (c_char_p * len(_FLAGS))(*_FLAGS)
         self._unit = _library.parseTranslationUnit(
-            _index(), _FILE_NAME, flags, len(flags), byref(unsaved), 1, 0
+            _index(), _FILE_NAME, flags, len(flags), byref(unsaved), 1, _KEEP_QUALIFIERS
         )
         if not self._unit:
             raise CompileError("clang could not parse this source, and gave no reason")

@@ -129,7 +129,7 @@ def _missing(name: object, contents: _Contents) -> str:
     return f"there is no kernel named {name!r}: {choice}{cause}"
 
 
-def _inputs(source: object, include_dirs: object, defines: object) -> Inputs:
+def _inputs(source: object, include_dirs: Any, defines: object) -> Inputs:
     if isinstance(source, os.PathLike):
         name = os.path.abspath(os.fsdecode(source))
         text, directory = read(name), os.path.dirname(name)

@@ -42,17 +42,17 @@ def _float_macros(prefix: str, letter: str, suffix: str, digits: int, exponent: 
 def _integer_macros(bits: int, name: str, suffix: str = "") -> dict[str, str]:
     highest = f"{2 ** (bits - 1) - 1}{suffix}"
     unsigned = f"{2**bits - 1}{'U' * (bits >= 32)}{suffix}"
-    macros = {}
+    macros: dict[str, str] = {}
     for each in (name, f"INT{bits}"):
         macros |= {f"{each}_MAX": highest, f"{each}_MIN": f"(-{highest} - 1)", f"U{each}_MAX": unsigned}
-    return macros
+    return macros | {f"__INT{bits}_MAX__": highest, f"__UINT{bits}_MAX__": unsigned}
 
 
 PREDEFINED = {
     "__cplusplus": "201703L",
     "__METAL__": "1",
     "__METAL_MACOS__": "1",
-    "__METAL_VERSION__": "320",
+    "__METAL_VERSION__": "310",
     "__HAVE_BFLOAT__": "1",
     "__LANEWISE__": "1",
     "__METAL_FAST_MATH__": "1",

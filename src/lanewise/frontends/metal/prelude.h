@@ -70,15 +70,17 @@ template <class T> struct __lanes<T, 2> { T x, y; __SWIZZLES2 __BODY(T& __at(int
 template <class T> struct __lanes<T, 3> { T x, y, z; __SWIZZLES3 __BODY(T& __at(int i), { return i > 1 ? z : i ? y : x; }) };
 template <class T> struct __lanes<T, 4> { T x, y, z, w; __SWIZZLES4 __BODY(T& __at(int i), { return i > 2 ? w : i > 1 ? z : i ? y : x; }) };
 
+template <class A, class B> constexpr bool __are_rival_halves =
+  __is_floating_point(A) && __is_floating_point(B) && sizeof(A) + sizeof(B) == 4 && !__is_same(A, B);
 #define __EACH(R, E) { R r{}; for (int i = 0; i < N; ++i) r[i] = E; return r; }
 #define __BINARY(R, O) friend __BODY(R operator O(vec a, vec b), __EACH(R, a[i] O b[i]))
 #define __UNARY(R, O) friend __BODY(R operator O(vec a), __EACH(R, O a[i]))
 #define __MEMBERS(V) \
   V() = default; \
   __BODY(V(T a), : __lanes<T, N>{} { for (int i = 0; i < N; ++i) (*this)[i] = a; }) \
-  template <class... A, __if<(sizeof...(A) > 1) && (__shape<A>::width + ...) == N> = 0> \
+  template <class... A, __if<(sizeof...(A) > 1) && (__shape<A>::width + ...) <= N> = 0> \
   __BODY(V(A... a), : __lanes<T, N>{} { int i = 0; (__put(i, a), ...); }) \
-  template <class A, __if<__shape<A>::width == N ? !__is_same(__element<A>, T) : __shape<A>::width == 1 && sizeof(A) == 2> = 0> \
+  template <class A, __if<__shape<A>::width == N ? !__is_same(__element<A>, T) : __shape<A>::width == 1 && __are_rival_halves<A, T>> = 0> \
   explicit __BODY(V(A a), : __lanes<T, N>{} { int i = 0; while (i < N) __put(i, a); }) \
   template <class A> __BODY(void __put(int& i, A a), { \
     if constexpr (__shape<A>::width > 1) for (int j = 0; j < __shape<A>::width; ++j) __put(i, a[j]); \
@@ -146,6 +148,12 @@ template <class T, int C, int K, int R> matrix<T, C, R> operator*(matrix<T, K, R
 template <class T, int N> vec<T, N>& operator*=(vec<T, N>&, matrix<T, N, N>);
 }
 
+//: uniform make_uniform
+namespace metal {
+template <class T> using uniform = T;
+template <class T> constexpr T make_uniform(T x) { return x; }
+}
+
 //: as_type
 template <class T, class U> metal::__if<sizeof(T) == sizeof(U), T> as_type(U);
 namespace metal { using ::as_type; }
@@ -209,9 +217,9 @@ template <class T, size_t N> struct array {
 };
 }
 
-//: numeric_limits
+//: numeric_limits _numeric_limits_impl
 namespace metal {
-template <class T> struct numeric_limits {
+template <class T, class = void> struct _numeric_limits_impl {
   static constexpr bool is_specialized = __is_integral(T), is_integer = __is_integral(T), is_exact = __is_integral(T);
   static constexpr bool is_signed = __is_signed(T), has_infinity = false, has_quiet_NaN = false;
   static constexpr int radix = 2, digits = __is_same(T, bool) ? 1 : 8 * sizeof(T) - is_signed, digits10 = digits * 3 / 10;
@@ -223,8 +231,9 @@ template <class T> struct numeric_limits {
   static constexpr T quiet_NaN() { return T(); }
   static constexpr T denorm_min() { return T(); }
 };
+template <class T> struct numeric_limits : _numeric_limits_impl<__remove_cv(T)> {};
 #define __LIMITS(T, DIGITS, EXPONENT, MAX, MIN, EPSILON) \
-template <> struct numeric_limits<T> { \
+template <> struct _numeric_limits_impl<T> { \
   static constexpr bool is_specialized = true, is_integer = false, is_exact = false; \
   static constexpr bool is_signed = true, has_infinity = true, has_quiet_NaN = true; \
   static constexpr int radix = 2, digits = DIGITS, digits10 = (DIGITS - 1) * 3 / 10; \
@@ -243,7 +252,7 @@ __LIMITS(half, 11, 16, 0x1.ffcp15f, 0x1p-14f, 0x1p-10f)
 __LIMITS(bfloat, 8, 128, 0x1.fep127f, 0x1p-126f, 0x1p-7f)
 }
 
-//: integral_constant bool_constant true_type false_type enable_if enable_if_t conditional conditional_t void_t declval
+//: integral_constant bool_constant true_type false_type enable_if enable_if_t conditional conditional_t declval
 namespace metal {
 template <class T, T V> struct integral_constant {
   static constexpr T value = V;
@@ -260,29 +269,42 @@ template <bool B, class T = void> using enable_if_t = typename enable_if<B, T>::
 template <bool B, class T, class F> struct conditional { typedef T type; };
 template <class T, class F> struct conditional<false, T, F> { typedef F type; };
 template <bool B, class T, class F> using conditional_t = typename conditional<B, T, F>::type;
-template <class...> using void_t = void;
 template <class T> T&& declval();
 }
 
-//: conjunction conjunction_v disjunction disjunction_v negation negation_v
+//: _conjunction _disjunction conjunction conjunction_v disjunction disjunction_v negation negation_v
 namespace metal {
 template <class... B> struct conjunction : bool_constant<(bool(B::value) && ...)> {};
 template <class... B> struct disjunction : bool_constant<(bool(B::value) || ...)> {};
+template <class... B> using _conjunction = conjunction<B...>;
+template <class... B> using _disjunction = disjunction<B...>;
 template <class B> struct negation : bool_constant<!B::value> {};
 template <class... B> constexpr bool conjunction_v = conjunction<B...>::value;
 template <class... B> constexpr bool disjunction_v = disjunction<B...>::value;
 template <class B> constexpr bool negation_v = !B::value;
 }
 
+//: remove_addrspace remove_addrspace_t
+namespace metal {
+template <class T> struct remove_addrspace { typedef T type; };
+template <class T> struct remove_addrspace<__DEVICE T> { typedef T type; };
+template <class T> struct remove_addrspace<__THREADGROUP T> { typedef T type; };
+template <class T> struct remove_addrspace<__CONSTANT T> { typedef const T type; };
+template <class T> using remove_addrspace_t = typename remove_addrspace<T>::type;
+}
+
 //: __scalar __bare
 namespace metal {
-template <class T> T __decayed(T);
-template <class T, class = void> struct __unqualified { typedef __remove_cv(T) type; };
-template <class T> struct __unqualified<T, __if<__is_arithmetic(T), void>> { typedef decltype(__decayed(*(T*)0)) type; };
-template <class T> using __bare = typename __unqualified<T>::type;
+template <class T> using __bare = __remove_cv(remove_addrspace_t<T>);
 template <class T> struct __inner { typedef T type; };
 template <class T, int N> struct __inner<vec<T, N>> { typedef T type; };
 template <class T> using __scalar = typename __inner<__bare<T>>::type;
+}
+
+//: __is_valid_simdgroup_type
+namespace metal {
+template <class T, class E = __scalar<T>> struct __is_valid_simdgroup_type
+  : bool_constant<__is_arithmetic(E) && sizeof(E) < 8 && !__is_same(E, bool) && !__is_same(E, bfloat)> {};
 }
 
 //: make_scalar make_scalar_t

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from lanewise.frontends.metal.dialect import SPACES
-from lanewise.frontends.metal.intrinsics import DECLARATIONS
+from lanewise.frontends.metal.intrinsics import DECLARATIONS, INTRINSICS
 from lanewise.frontends.metal.unsupported import placeholder
 
 SWIZZLE = re.compile(r"[xyzw]{1,4}|[rgba]{1,4}")
@@ -22,7 +22,7 @@ _NAME = re.compile(r"[A-Za-z_]\w*")
 _ELEMENT_TESTS = ("is_integral", "is_floating_point", "is_signed", "is_unsigned", "is_arithmetic")
 _TYPE_TESTS = (
     *("is_same", "is_convertible", "is_base_of", "is_constructible", "is_assignable", "is_scalar", "is_void"),
-    *("is_pointer", "is_reference", "is_const", "is_array", "is_enum", "is_class", "is_union", "is_empty"),
+    *("is_pointer", "is_reference", "is_const", "is_array", "is_enum", "is_class", "is_union"),
     *("is_trivially_copyable", "is_standard_layout"),
 )
 _TRANSFORMS = {
@@ -57,6 +57,7 @@ def _sections() -> list[tuple[set[str], set[str], str]]:
 
 
 def _macros(names: list[str]) -> Iterator[str]:
+    yield from (f"#define __{name.upper()} {spelling}" for name, spelling in SPACES.items())
     # Bodies are slow to instantiate, and only a constant expression needs them.
     yield "#define __BODY(D, ...) " + ("constexpr D __VA_ARGS__" if "constexpr" in names else "D;")
     # A swizzle is declared as a static member: that gives it a type, and takes no room.
@@ -83,12 +84,12 @@ def _family(name: str, mentioned: set[str]) -> Iterator[str]:
         yield _alias(name, f"atomic<{match[1]}>", in_simd=False, everywhere=False)
     elif name in DECLARATIONS:
         declaration = DECLARATIONS[name].replace("NAME", name)
-        spaces = (SPACES["device"], SPACES["threadgroup"]) if "SPACE" in declaration else ("",)
+        spaces = ("__DEVICE", "__THREADGROUP") if "SPACE" in declaration else ("",)
         yield f"namespace metal {{ {' '.join(declaration.replace('SPACE', space) for space in spaces)} }}"
         for inner in mentioned & {"fast", "precise"}:
             yield f"namespace metal::{inner} {{ using metal::{name}; }}"
-    elif name.startswith("__metal_") and "__reals<" in DECLARATIONS.get(name.removeprefix("__metal_"), ""):
-        # The compiler's own spelling of a math function, which takes the precision as one more argument.
+    elif name.startswith("__metal_") and name.removeprefix("__metal_") in INTRINSICS:
+        # The compiler's own spelling of a function. Those of math take the precision as one more argument.
         yield f"template <class A, class... B> A {name}(A, B...);"
     elif name in ("fast", "precise"):
         yield f"namespace metal::{name} {{}}"
@@ -101,7 +102,8 @@ def _family(name: str, mentioned: set[str]) -> Iterator[str]:
         else:
             parameters, names, operands = "class T", "T", operands.removesuffix("...")
         yield (
-            f"namespace metal {{ template <{parameters}> struct {trait} : bool_constant<__{trait}({operands})> {{}};"
+            f"namespace metal {{ template <{parameters}> "
+            f"struct {trait} : bool_constant<__{trait}({operands})> {{}};"
             f" template <{parameters}> constexpr bool {trait}_v = {trait}<{names}>::value; }}"
         )
     elif trait in _TRANSFORMS:
@@ -109,8 +111,8 @@ def _family(name: str, mentioned: set[str]) -> Iterator[str]:
             f"namespace metal {{ template <class T> struct {trait} {{ typedef {_TRANSFORMS[trait]} type; }};"
             f" template <class T> using {trait}_t = typename {trait}<T>::type; }}"
         )
-    elif declaration := placeholder(name):
-        yield f"namespace metal {{ {declaration} }}"
+    elif stand_in := placeholder(name):
+        yield f"namespace metal {{ {stand_in} }}"
 
 
 def _alias(name: str, type: str, in_simd: bool, everywhere: bool) -> str:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from lanewise.frontends.metal import conditions
 from lanewise.frontends.metal.files import Inputs
-from lanewise.frontends.metal.predefined import PREDEFINED
 from lanewise.frontends.metal.macros import Macro, Macros, spelled
+from lanewise.frontends.metal.predefined import PREDEFINED
 from lanewise.frontends.metal.tokens import ONE_TOKEN, SourceMap, Token
 
 MAX_INCLUDE_DEPTH = 64
@@ -36,7 +36,8 @@ class _Conditional:
 def preprocess(inputs: Inputs) -> tuple[list[Token], SourceMap]:
     preprocessor = _Preprocessor(inputs)
     sources = preprocessor.sources
-    for name, value in inputs.defines:
+    asserting = "(void)0" if "NDEBUG" in dict(inputs.defines) else "metal::__assert(bool(__VA_ARGS__))"
+    for name, value in (("assert(...)", asserting), *inputs.defines):
         for line in sources.add("<defines>", f"{name} {' '.join(value.splitlines())}"):
             preprocessor.macros.define(line, line[0][1])
     preprocessor.file(

@@ -128,7 +128,7 @@ class Matrix(Array):
 
 @dataclass(unsafe_hash=True)
 class Pointer(_Layout):
-    """`stride` is the size of what it points to. The rest of that type comes from the expressions that use it."""
+    """`stride` is the size of what it points to. The expressions that use it give the rest."""
 
     stride: int = field(compare=False)
     size: int = 8
@@ -240,6 +240,8 @@ class Types:
         if kind == TypeKind.RECORD:
             return self._builtin(type) or self._record(type)
         name = in_metal(type.spelling)
+        if name == "bfloat":  # libclang has no kind for it.
+            return Scalar(ir.BF16)
         raise Refusal(unsupported.reason(name.rpartition(" ")[2]) or f"the type '{name}' is not supported")
 
     def _builtin(self, type: ClangType) -> MetalType | None:

@@ -17,13 +17,13 @@ from lanewise.frontends.metal.nesting import check_nesting
 from lanewise.frontends.metal.prelude import prelude
 from lanewise.frontends.metal.preprocessor import preprocess
 from lanewise.frontends.metal.tokens import describe
-from lanewise.frontends.metal.types import Types, in_metal
+from lanewise.frontends.metal.types import Record, Types, in_metal
 from lanewise.ir.nodes import Location
 
 _MAX_SHOWN = 8
 _MAX_REPAIRS = 4
 _HALF_CAST = re.compile(r"cast from .*'(__bf16|_Float16)'\)? to .*'(__bf16|_Float16)'\)? is not allowed")
-_MIXED_ARMS = re.compile(r"conditional .*address_space|incompatible operand types .*address_space")
+_MIXED_ARMS = re.compile(r"conditional .*address_space|incompatible operand types")
 
 
 class Unit:
@@ -41,6 +41,8 @@ class Unit:
         self._refusals: list[tuple[int, str]] = []
         self._sort(self._parse(dialect.lines))
         self.types = Types()
+        self._instantiated: dict[int, list[Node]] = {}
+        self._definitions: dict[int, Node] = {}
         self.kernels: dict[str, Node] = {}
         self.other_stages: dict[str, str] = {}
         self._find_kernels(self._clang.root)
@@ -78,9 +80,11 @@ class Unit:
         fatal = []
         for error in errors:
             indices = [each.line - self._first_line for each in (error, *error.notes)]
-            index = next((each for each in indices if each >= 0), 0)
-            if refusal := self._refusal(index, error.message):
-                self._refusals.append((index, refusal))
+            index, *others = [each for each in indices if each >= 0] or [0]
+            refusals = (self._refusal(each, error.message) for each in (index, *others))
+            if refusal := next(filter(None, refusals), None):
+                cause = describe(self._location(index), in_metal(error.message), "note")
+                self._refusals.append((index, f"{refusal}\n{cause}"))
             else:
                 fatal.append((index, error))
         if fatal:
@@ -88,11 +92,11 @@ class Unit:
             raise CompileError("\n".join([*(self._described(*each) for each in fatal[:_MAX_SHOWN]), *more]))
 
     def _refusal(self, index: int, message: str = "") -> str | None:
-        """Why the declaration around a token cannot be used, if it or `message` has a name that is left out."""
+        """Why the declaration around a token cannot be used, if it or `message` names what is left out."""
         at = bisect_right(self._starts, index)
         stop = self._starts[at] if at < len(self._starts) else len(self._tokens)
         for each in range(self._starts[at - 1], stop):
-            if reason := unsupported.reason(self.words[each]):
+            if reason := unsupported.reason_at(self.words, each):
                 return describe(self._location(each), reason)
         for name in re.findall(r"(?:'|metal::)(\w+)[<']", message):
             if reason := unsupported.reason(name):
@@ -112,6 +116,8 @@ class Unit:
         for node in scope.children:
             if node.kind in (Kind.NAMESPACE, Kind.LINKAGE) and not self.is_builtin(node):
                 self._find_kernels(node)
+            elif node.kind in (Kind.CONSTRUCTOR, Kind.CONVERSION):
+                self._instantiated.setdefault(node.parent.key, []).append(node)
             elif node.kind == Kind.FUNCTION and not self.is_builtin(node):
                 marks = attributes(node)
                 named = [mark.removeprefix("host_name=") for mark in marks if mark.startswith("host_name=")]
@@ -145,6 +151,17 @@ class Unit:
     @property
     def first_refusal(self) -> str | None:
         return self._refusals[0][1] if self._refusals else None
+
+    def definition(self, function: Node) -> Node | None:
+        """The same node for every call of a function, so that libclang is asked about its body only once."""
+        found = function.definition
+        return found and self._definitions.setdefault(found.key, found)
+
+    def methods(self, record: Record, kind: int) -> list[Node]:
+        """A class's constructors or conversions that have bodies, with those made from member templates."""
+        found = (*record.source.methods, *self._instantiated.get(record.source.declaration.key, ()))
+        defined = (each.definition for each in found if each.kind == kind)
+        return list({each.key: each for each in defined if each}.values())
 
     def is_builtin(self, node: Node) -> bool:
         return node.line < self._first_line

@@ -6,6 +6,7 @@ import re
 
 _TEXTURE = re.compile(r"(texture|depth)(1d|2d|3d|cube|_buffer)(_ms)?(_array)?")
 _SIMD_MATRIX = re.compile(r"simdgroup_(half|bfloat|float)8x8")
+_ORDINARY_WORDS = frozenset({"access", "sampler", "vertex", "fragment", "mesh"})
 _REASONS = {
     "double": "'double' is not supported in Metal: use float",
     **dict.fromkeys(("sampler", "access"), "textures and samplers are not supported"),
@@ -42,6 +43,14 @@ def reason(word: str) -> str | None:
     if _TEXTURE.fullmatch(word):
         return _REASONS["sampler"]
     return _REASONS["simdgroup_matrix"] if _SIMD_MATRIX.fullmatch(word) else _REASONS.get(word)
+
+
+def reason_at(words: list[str], index: int) -> str | None:
+    """The same for a token, unless it is followed as a variable of that name would be."""
+    word, following = words[index : index + 2]
+    if word in _ORDINARY_WORDS and not following.isidentifier() and following not in ("::", "<"):
+        return None
+    return reason(word)
 
 
 def placeholder(name: str) -> str | None:

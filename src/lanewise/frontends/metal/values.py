@@ -13,7 +13,7 @@ from lanewise.ir.types import Type
 
 @dataclass(slots=True)
 class Held:
-    """A value, split into scalars. A fresh product remembers its `factors`, so that a sum can fuse with it."""
+    """A value, split into scalars. A fresh product keeps its `factors`, for a sum to fuse with."""
 
     type: MetalType
     parts: tuple[Value, ...]

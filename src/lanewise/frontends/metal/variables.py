@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from lanewise.frontends.metal import expressions, initializers, places
+from lanewise.frontends.metal import arithmetic, expressions, initializers, places
 from lanewise.frontends.metal.attributes import attributes
 from lanewise.frontends.metal.context import Context, Frame
 from lanewise.frontends.metal.files import Setting
@@ -25,15 +25,25 @@ def declare(context: Context, node: Node) -> None:
     elif node.kind == Kind.VARIABLE and not node.ask("Cursor_hasVarDeclGlobalStorage"):
         context.frame.variables[node.key] = _computed(context, node) or bind(context, node, node.initializer)
     elif node.kind == Kind.VARIABLE and _space(node.type) == THREADGROUP:
-        outside(context, node)
+        place, source = outside(context, node), node.initializer
+        # A constructor that is not written does not run, since threadgroup memory starts undefined.
+        if source is not None and context.unit.span(source)[1] > context.unit.index(node):
+            initializers.initialize(context, place, source)
+            context.builder.emit("barrier")
 
 
 def bind(context: Context, declaration: Node, source: Node | None) -> Place:
     """The object for a variable or parameter, with its initializer or argument evaluated."""
     declared, name = declaration.type, declaration.name or "a parameter"
-    if source is not None and declared.kind in TypeKind.REFERENCES:
-        return expressions.place(context, source, writable=not declared.pointee.is_const)
     type = context.type(declaration)
+    if source is not None and declared.kind in TypeKind.REFERENCES:
+        place = expressions.place(context, source, writable=not declared.pointee.is_const)
+        if place.type == type or not isinstance(type, Scalar | Vector):
+            return place
+        # Only in a braced list does an argument arrive unconverted.
+        return places.hold(
+            context, arithmetic.convert(context.builder, places.load(context, place), type), source.key
+        )
     if source is None:
         return places.allocate(context, type, declaration.key, name)
     if isinstance(type, Array) and type.needs_memory and declared.is_const:
@@ -87,8 +97,6 @@ def outside(context: Context, node: Node) -> Place:
         raise refusal
     type = context.type(node)
     if _space(node.type) == THREADGROUP:
-        if node.initializer is not None and node.initializer.kind != Kind.CALL:
-            raise Refusal(f"the threadgroup variable '{node.name}' cannot have an initializer")
         memory = Memory(node.name, "group", type.size, element=places.innermost(type).size)
         context.statics[node.key] = Stored(type, memory, places.START, inside=True)
         return context.statics[node.key]

@@ -16,7 +16,10 @@ from lanewise.ir.nodes import Constant
 _ASSIGNMENTS = frozenset({"+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>="})
 
 
-def construct(builder: Builder, type: Scalar | Vector | Matrix, values: Sequence[Held]) -> Held:
+def construct(
+    builder: Builder, type: Scalar | Vector | Matrix, values: Sequence[Held], braced: bool = False
+) -> Held:
+    """In braces, a vector's missing components are zero. Otherwise one number fills them all."""
     if not all(isinstance(value.type, Scalar | Vector | Matrix) for value in values):
         raise Refusal("a vector or matrix is made of numbers and vectors: write a cast")
     if len(values) == 1 and values[0].type == type:
@@ -25,6 +28,8 @@ def construct(builder: Builder, type: Scalar | Vector | Matrix, values: Sequence
     if len(parts) == 1 and isinstance(type, Matrix):
         zero, rows = Constant(type.element, 0), range(type.item.count)
         parts = [parts[0] if row == column else zero for column in range(type.count) for row in rows]
+    elif braced and isinstance(type, Vector):
+        parts += [Constant(type.element, 0)] * (type.count - len(parts))
     elif len(parts) == 1:
         parts *= len(type.parts)
     if len(parts) != len(type.parts):

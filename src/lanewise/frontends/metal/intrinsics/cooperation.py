@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from lanewise.errors import AssertError
 from lanewise.frontends.metal import places
 from lanewise.frontends.metal.context import Context
 from lanewise.frontends.metal.intrinsics.table import DECLARATIONS, intrinsic
@@ -12,10 +13,19 @@ from lanewise.frontends.metal.types import MetalType, Refusal, Scalar
 from lanewise.frontends.metal.values import NOTHING, Held, Operand, element_of, scalar
 from lanewise.ir.builder import Builder
 from lanewise.ir.builtins import ELEMENTWISE
-from lanewise.ir.nodes import TRUE, Constant, Value
+from lanewise.ir.nodes import TRUE, Constant, Message, Value
 from lanewise.ir.types import BOOL, I32, U8, U32, U64
 
 DECLARATIONS["is_function_constant_defined"] = "template <class A> bool NAME(const A&);"
+
+
+@intrinsic("__assert", "void NAME(bool);")
+def _assert(context: Context, type: MetalType, operands: Sequence[Operand]) -> Held:
+    context.builder.check(
+        places.load(context, operands[0]).parts[0], Message(("assertion failed",), AssertError)
+    )
+    return NOTHING
+
 
 # Barriers
 
@@ -37,11 +47,11 @@ _ORDER = "memory_order, thread_scope = thread_scope_device"
 
 
 def _define_atomic(name: str, operator: str, returns: bool = True) -> None:
-    value = "" if operator == "load" else "__same<T>, "
+    operands = "const SPACE atomic<T>*" if operator == "load" else "SPACE atomic<T>*, __same<T>"
 
     @intrinsic(
         name,
-        f"template <class T> {'T' if returns else 'void'} NAME({'const ' * (not value)}SPACE atomic<T>*, {value}{_ORDER});",
+        f"template <class T> {'T' if returns else 'void'} NAME({operands}, {_ORDER});",
     )
     def lower(context: Context, type: MetalType, operands: Sequence[Operand]) -> Held:
         pointer, *values, order, _ = (places.load(context, each) for each in operands)
@@ -175,7 +185,7 @@ def _shifted(
     delta: Value,
     modulo: Value | None = None,
 ) -> Value:
-    """Move values along a run of lanes. A lane with no source takes `filling` from the far end, or keeps its own."""
+    """Move values along a run of lanes. A lane with no source takes `filling`, or else keeps its own."""
     width = modulo or (Constant(U32, size) if size else builder.cast(builder.position("simd_width"), U32))
     own = builder.apply("and", _lane(builder), builder.apply("sub", width, 1))
     source = builder.apply("add" if direction == "down" else "sub", own, delta)
@@ -265,6 +275,8 @@ def _define_votes(prefix: str, ballot: Callable[[Builder, Value], Value], mask: 
 
 _define_votes("simd", _ballot, -1)
 _define_votes("quad", _quad_ballot, 3)
+_vote("get_thread_index_in_simdgroup", "", lambda builder, _: builder.position("lane"))
+_vote("get_simdgroup_size", "", lambda builder, _: builder.position("simd_width"))
 _vote("__ballot", "", _ballot)
 _vote("__quad_ballot", "", _quad_ballot)
 _vote("__simd_width", "", lambda builder: builder.position("simd_width"))

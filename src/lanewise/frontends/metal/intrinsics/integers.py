@@ -11,6 +11,7 @@ from lanewise.frontends.metal.intrinsics.table import (
     elementwise,
     generic,
     intrinsic,
+    narrowed,
     operation,
     widened,
 )
@@ -86,6 +87,18 @@ def _rotate(builder: Builder, x: Value, count: Value) -> Value:
 
 for _name in ("clz", "ctz", "popcount", "reverse_bits"):
     _define(_name, 1, operation(_name))
+
+
+def _builtin_count(name: str) -> None:
+    @intrinsic(f"__builtin_{name} __builtin_{name}l __builtin_{name}ll", "")
+    def lower(context: Context, type: MetalType, operands: Sequence[Operand]) -> Held:
+        return narrowed(
+            context, [context.builder.apply(name, *places.load(context, operands[0]).parts)], type
+        )
+
+
+for _name in ("clz", "ctz", "popcount"):
+    _builtin_count(_name)
 _define("mulhi", 2, operation("mul_hi"))
 _define("mul24", 2, operation("mul"))
 _define("mad24", 3, lambda builder, x, y, z: builder.apply("add", builder.apply("mul", x, y), z))

@@ -16,7 +16,7 @@ from lanewise.frontends.metal.intrinsics.table import (
     operation,
     widened,
 )
-from lanewise.frontends.metal.types import MetalType
+from lanewise.frontends.metal.types import INT, MetalType
 from lanewise.frontends.metal.values import Held, Operand, element_of, scalar
 from lanewise.ir.builder import Builder
 from lanewise.ir.builtins import ELEMENTWISE
@@ -26,10 +26,11 @@ from lanewise.ir.types import BF16, BOOL, F16, F32, I32, U16, U32
 _INFINITY = float("inf")
 _LEAST_NORMAL = {F32: 2.0**-126, BF16: 2.0**-126, F16: 2.0**-14}
 
-for _name in (
-    "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh sinpi cospi tanpi exp exp2 exp10 log log2 "  # noqa: SIM905
+_SAME_IN_THE_IR = (
+    "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh sinpi cospi tanpi exp exp2 exp10 log log2 "
     "log10 sqrt rsqrt floor ceil trunc rint round atan2 pow fmin fmax copysign fma"
-).split():
+)
+for _name in _SAME_IN_THE_IR.split():
     elementwise(_name, ELEMENTWISE[_name].arity, "__reals", operation(_name))
 
 
@@ -169,7 +170,8 @@ def _with_output(names: str, output: str, compute: Callable[[Builder, Value], tu
     @intrinsic(names, f"template <class A> __reals<A> NAME(A, {output}&);")
     def lower(context: Context, type: MetalType, operands: Sequence[Operand]) -> Held:
         target = operands[1]
-        assert not isinstance(target, Held)
+        if isinstance(target, Held):  # The compiler's own spelling takes a pointer.
+            target = places.pointed_to(target, INT if names == "frexp" else type)
         pairs = [compute(context.builder, x) for x in widened(context, operands[:1], type)[0]]
         places.store(context, target, narrowed(context, [second for _, second in pairs], target.type))
         return narrowed(context, [first for first, _ in pairs], type)

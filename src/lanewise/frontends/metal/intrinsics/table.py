@@ -43,8 +43,8 @@ def generic(arity: int, domain: str, result: str = "{}") -> str:
     )
     if domain == "__whole":
         return declaration
-    # A class that converts to float needs a function that is not a template.
-    return f"{declaration} {result.format('float')} NAME({', '.join(['float'] * arity)});"
+    # This serves a class that converts to float. As a template, it gives way to the user's own function.
+    return f"{declaration} template <int = 0> {result.format('float')} NAME({', '.join(['float'] * arity)});"
 
 
 def widened(context: Context, operands: Sequence[Operand], type: MetalType) -> list[tuple[Value, ...]]:
