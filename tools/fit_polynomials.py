@@ -103,7 +103,7 @@ def series(name, function, limit, terms):
 
 def fits(single):
     def scaled_erfc(q):
-        a = 2 * (q + 0.75) / (1.25 - q)
+        a = 2 * (1 + q) / (1 - q)
         return mp.erfc(a) * mp.exp(a * a) * (1 + a / 2)
 
     def atanh_tail(z):
@@ -115,7 +115,8 @@ def fits(single):
     erfc_limit = 10.1 if single else 27.3
     result = {
         # The ranges allow for a quotient that was rounded the wrong way in the reduction.
-        "SIN": series("sin", mp.sin, 1.67 if single else 1.58, 4 if single else 8),
+        # Whether cos(0) and erfc(0) round to exactly 1 depends on their ranges too: the tests check it.
+        "SIN": series("sin", mp.sin, 1.68 if single else 1.58, 4 if single else 8),
         "TAN": series("tan", mp.tan, 0.83 if single else 0.79, 6 if single else 14),
         "ASIN": series("asin", mp.asin, 0.5, 5 if single else 12),
         "ATAN": series("atan", mp.atan, 1, 8 if single else 19),
@@ -136,11 +137,11 @@ def fits(single):
             8 if single else 23,
         ),
         "ERFC": Fit(
-            "erfc(x) = exp(-x**2) * t * P(x * t - 0.75), with t = 1 / (1 + x / 2)",
+            "erfc(x) = exp(-x**2) * t * P(x * t - 1), with t = 1 / (1 + x / 2)",
             scaled_erfc,
             lambda q: 1 / scaled_erfc(q),
-            -0.75,
-            erfc_limit / (1 + erfc_limit / 2) - 0.75,
+            -1,
+            erfc_limit / (1 + erfc_limit / 2) - 1,
             10 if single else 25,
         ),
         "LGAMMA": Fit(

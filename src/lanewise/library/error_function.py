@@ -17,7 +17,7 @@ def erf(x: Real, form: Form) -> Real:
 def erfc(x: Real, form: Form) -> Real:
     size = at_most(abs(x), form.ERFC_LIMIT)
     inverse = 1 / fma(size, 0.5, 1.0)
-    factor = inverse * polynomial(fma(size, inverse, -0.75), form.ERFC)
+    factor = inverse * polynomial(fma(size, inverse, -1.0), form.ERFC)
     square = size * size
     rest, exponent = reduce(-square, 2 * form.BIAS, form)
     tail = scale(exp_near_zero(rest - fma(size, size, -square), form) * factor, exponent, form)
