@@ -8,14 +8,24 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from lanewise.errors import CompileError
-from lanewise.frontends.metal import arithmetic, calls, expressions, places, positions, unsupported
+from lanewise.frontends.metal import calls, expressions, places, positions, unsupported
 from lanewise.frontends.metal.attributes import attributes
 from lanewise.frontends.metal.context import Context, Frame
 from lanewise.frontends.metal.files import Setting
 from lanewise.frontends.metal.kinds import CONSTANT, DEVICE, THREADGROUP, TypeKind
 from lanewise.frontends.metal.libclang import Node
 from lanewise.frontends.metal.tokens import describe
-from lanewise.frontends.metal.types import VOID, Array, Pointer, Refusal, Scalar, Vector, dtype_of, in_metal
+from lanewise.frontends.metal.types import (
+    VOID,
+    Array,
+    Pointer,
+    Record,
+    Refusal,
+    Scalar,
+    Vector,
+    dtype_of,
+    in_metal,
+)
 from lanewise.frontends.metal.unit import Unit
 from lanewise.frontends.metal.values import Held, Place, Stored
 from lanewise.frontends.source import KernelParameter
@@ -72,7 +82,7 @@ def _bindings(context: Context, kernel: Node) -> list[tuple[Node, KernelParamete
     found = []
     for position, node in enumerate(kernel.arguments):
         context.mark(node)
-        if _is_enabled(context, node) and not _position(context, node):
+        if _is_enabled(context, node) and not _positions(context, node):
             found.append((node, _parameter(context, node, node.name or f"_{position}")))
     taken: set[tuple[bool, int | None]] = set()
     for node, parameter in found:
@@ -100,16 +110,23 @@ def _is_enabled(context: Context, node: Node) -> bool:
     return bool(enabled.value)
 
 
-def _position(context: Context, node: Node) -> str | None:
-    """The attribute by which a parameter gives the thread its place."""
+def _positions(context: Context, node: Node) -> list[tuple[positions.Attribute, Scalar | Vector]]:
+    """What a parameter tells the thread of its place: by its own attribute, or by those of its fields."""
     name = next((mark for mark in attributes(node) if mark in positions.ATTRIBUTES), None)
-    if name is not None:
-        type, axes = context.type(node), positions.ATTRIBUTES[name].axes
-        is_whole = isinstance(type, Scalar | Vector) and type.element.is_integer and len(type.parts) <= axes
-        if not is_whole:
-            wanted = "uint or ushort" + (", or a vector of two or three of them" if axes > 1 else "")
-            raise Refusal(f"a parameter with [[{name}]] must have the type {wanted}")
-    return name
+    if name is None:
+        record = context.type(node) if node.type.kind == TypeKind.RECORD else None
+        members = record.members if isinstance(record, Record) and not record.overlaps else ()
+        fields = [_positions(context, each.node) if each.node else [] for each in members]
+        return [each for field in fields for each in field] if all(fields) else []
+    type, attribute = context.type(node), positions.ATTRIBUTES[name]
+    if (
+        not isinstance(type, Scalar | Vector)
+        or not type.element.is_integer
+        or len(type.parts) > attribute.axes
+    ):
+        wanted = "uint or ushort" + (", or a vector of two or three of them" if attribute.axes > 1 else "")
+        raise Refusal(f"a parameter with [[{name}]] must have the type {wanted}")
+    return [(attribute, type)]
 
 
 def _parameter(context: Context, node: Node, name: str) -> KernelParameter:
@@ -161,10 +178,13 @@ def _lower(context: Context, kernel: Node, name: str, signature: Signature) -> F
                 bound[node.key], places.innermost(target).size if target != VOID else None
             )
             frame.variables[node.key] = _pointing_into(context, node, memory)
-        elif attribute := _position(context, node):
-            type, compute = context.type(node), positions.ATTRIBUTES[attribute].compute
-            parts = [compute(builder, signature, axis) for axis in range(len(type.parts))]
-            value = arithmetic.convert(builder, arithmetic.shaped(parts), type)
+        elif wanted := _positions(context, node):
+            parts = (
+                builder.cast(attribute.compute(builder, signature, axis), type.element)
+                for attribute, type in wanted
+                for axis in range(len(type.parts))
+            )
+            value = Held(context.type(node), tuple(parts))
             frame.variables[node.key] = places.hold(
                 context, value, node.key, node.name, not node.type.is_const
             )

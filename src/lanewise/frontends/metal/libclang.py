@@ -14,8 +14,10 @@ from collections.abc import Callable
 from ctypes import byref, c_char_p, c_double, c_int, c_longlong, c_uint, c_ulong, c_void_p
 from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from typing import Any, Generic, Self, TypeVar, overload
+
+import clang
 
 from lanewise.errors import CompileError
 from lanewise.frontends.metal.kinds import UNARY_OPERATORS, Kind, TypeKind
@@ -92,7 +94,7 @@ class _Library:
 @cache
 def _load(loader: Callable[[str], ctypes.CDLL]) -> ctypes.CDLL:
     suffix = {"darwin": "dylib", "win32": "dll"}.get(sys.platform, "so")
-    return loader(str(files("clang") / "native" / f"libclang.{suffix}"))
+    return loader(str(Path(clang.__file__).parent / "native" / f"libclang.{suffix}"))
 
 
 _library = _Library()

@@ -14,6 +14,7 @@ from lanewise.frontends.metal.values import NOTHING
 from lanewise.ir.nodes import FALSE, TRUE, Constant, Label, Value
 from lanewise.ir.types import I32, I64
 
+_MAX_NESTED_CHAIN = 12
 _NOT_IN_METAL = {Kind.GOTO: "'goto'", Kind.LABEL: "labels", Kind.ASSEMBLY: "assembly"}
 
 
@@ -68,11 +69,23 @@ def _after_header(context: Context, node: Node) -> list[Node]:
     return rest
 
 
-def _if(context: Context, node: Node) -> None:
+def _test(context: Context, node: Node) -> tuple[Value, Node, list[Node]]:
+    """An `if` statement's condition, and its arms."""
     test, then, *otherwise = _after_header(context, node)
     index = context.unit.index(node)
     is_constexpr = index >= 0 and context.unit.words[index + 1] == "constexpr" and test.number is not None
     condition = (TRUE if test.number else FALSE) if is_constexpr else expressions.condition(context, test)
+    return condition, then, otherwise
+
+
+def _if(context: Context, node: Node) -> None:
+    last, links = node, 0
+    while last.kind == Kind.IF and links <= _MAX_NESTED_CHAIN:
+        last, links = last.children[-1], links + 1
+    if links > _MAX_NESTED_CHAIN:
+        _flat_chain(context, node)
+        return
+    condition, then, otherwise = _test(context, node)
     if isinstance(condition, Constant):
         sequence(context, [then] if condition.value else otherwise)
     else:
@@ -80,6 +93,21 @@ def _if(context: Context, node: Node) -> None:
         context.builder.choose(
             condition, lambda: sequence(context, [then]), lambda: sequence(context, otherwise)
         )
+
+
+def _flat_chain(context: Context, node: Node) -> None:
+    """A long `else if` chain as exits from one block, since the passes recurse on each level of nesting."""
+    rest = [node]
+    with context.builder.block() as end:
+        while rest and rest[0].kind == Kind.IF and not context.unreachable:
+            condition, then, rest = _test(context, rest[0])
+            if condition == TRUE:
+                rest = [then]
+            elif condition != FALSE:
+                with context.builder.when(condition):
+                    sequence(context, [then])
+                    context.builder.jump(end)
+        sequence(context, rest)
 
 
 @contextmanager

@@ -39,6 +39,7 @@ class Unit:
         self.words, self._starts = dialect.words, dialect.starts
         self._locations: dict[int, Location | None] = {}
         self._refusals: list[tuple[int, str]] = []
+        self._reasons: dict[int, str | None] = {}
         self._sort(self._parse(dialect.lines))
         self.types = Types()
         self._instantiated: dict[int, list[Node]] = {}
@@ -94,10 +95,16 @@ class Unit:
     def _refusal(self, index: int, message: str = "") -> str | None:
         """Why the declaration around a token cannot be used, if it or `message` names what is left out."""
         at = bisect_right(self._starts, index)
-        stop = self._starts[at] if at < len(self._starts) else len(self._tokens)
-        for each in range(self._starts[at - 1], stop):
-            if reason := unsupported.reason_at(self.words, each):
-                return describe(self._location(each), reason)
+        if at not in self._reasons:
+            stop = self._starts[at] if at < len(self._starts) else len(self._tokens)
+            found = (
+                (each, unsupported.reason_at(self.words, each)) for each in range(self._starts[at - 1], stop)
+            )
+            self._reasons[at] = next(
+                (describe(self._location(each), why) for each, why in found if why), None
+            )
+        if self._reasons[at]:
+            return self._reasons[at]
         for name in re.findall(r"(?:'|metal::)(\w+)[<']", message):
             if reason := unsupported.reason(name):
                 return describe(self._location(index), reason)

@@ -96,6 +96,10 @@ def outside(context: Context, node: Node) -> Place:
     if refusal := context.unit.refusal_in(node):
         raise refusal
     type = context.type(node)
+    if not node.name.isidentifier() and not node.ask("Cursor_hasVarDeclGlobalStorage"):
+        # An anonymous union, whose declaration libclang does not show.
+        context.frame.variables[node.key] = places.allocate(context, type, node.key, "a union")
+        return context.frame.variables[node.key]
     if _space(node.type) == THREADGROUP:
         memory = Memory(node.name, "group", type.size, element=places.innermost(type).size)
         context.statics[node.key] = Stored(type, memory, places.START, inside=True)
@@ -141,7 +145,8 @@ def _table(context: Context, node: Node, source: Node) -> Place:
         value = places.load(context, draft)
     constants = [part for part in value.parts if isinstance(part, Constant)]
     folded = len(constants) == len(value.parts)
-    if not folded or not all(isinstance(each, Op) and each.name == "set" for each in region):
+    own = {cell.variable for cell in draft.cells} if folded and isinstance(draft, Cells) else set()
+    if not all(isinstance(each, Op) and each.name == "set" and each.attribute in own for each in region):
         for statement in region:
             builder.append(statement)
     if not folded or not (type.needs_memory or node.key in context.in_memory):

@@ -1,0 +1,92 @@
+"""The ways in which a source defines its kernels."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+from tests.support.metal import HEADER, kernel
+
+CONSTANTS = """
+constant bool has_bias [[function_constant(0)]];
+constant float2 scale [[function_constant(1)]];
+constant int offset [[function_constant(2)]];
+constant int shift = is_function_constant_defined(offset) ? offset : 100;
+kernel void f(device float* x [[buffer(0)]], constant float& bias [[buffer(1),
+    function_constant(has_bias)]]) {
+    *x = scale.y + shift;
+    if (has_bias) *x += bias;
+}"""
+
+
+def test_instantiations_with_host_names(device):
+    library = lw.compile_metal(f"""{HEADER}
+        template <class T, int N> [[kernel]] void scale(device T* x,
+            uint i [[thread_position_in_grid]]) {{ x[i] *= N; }}
+        #define MAKE(T, N) \\
+            template [[host_name("scale_" #T "_" #N)]] [[kernel]] decltype(scale<T, N>) scale<T, N>;
+        MAKE(float, 2) MAKE(short, 3)
+        template [[host_name("long")]] kernel void scale<long, 4>(device long*, uint);
+        namespace space {{ kernel void nothing() {{}} }}""")
+    assert library.names == ["scale_float_2", "scale_short_3", "long", "space::nothing"]
+    for name, dtype, factor in zip(library.names, (np.float32, np.int16, np.int64), (2, 3, 4), strict=False):
+        x = np.arange(5, dtype=dtype)
+        library[name](x, grid=5, device=device)
+        assert x.tolist() == [factor * each for each in range(5)]
+
+
+def test_function_constants(device):
+    x = np.zeros(1, np.float32)
+    kernel(CONSTANTS, constants={"has_bias": False, 1: (1, 2)})(x, grid=1, device=device)
+    assert x[0] == 102
+    kernel(CONSTANTS, constants={0: True, "scale": (1, 2), "offset": 10})(x, 0.5, grid=1, device=device)
+    assert x[0] == 12.5
+
+
+@pytest.mark.parametrize(
+    ("constants", "message"),
+    [
+        ({0: False}, "'scale' has no value"),
+        ({0: False, 1: (1, 2), 2: 2**31}, "int, which cannot hold 2147483648"),
+    ],
+)
+def test_function_constants_are_checked(device, constants, message):
+    with pytest.raises(lw.CompileError, match=message):
+        kernel(CONSTANTS, constants=constants)(np.zeros(1, np.float32), grid=1, device=device)
+
+
+def test_methods_overloaded_on_address_space(device):
+    source = """struct S {
+        int n;
+        int where() const thread { return n + 1; }
+        int where() const device { return n + 2; }
+        int where() const constant { return n + 3; }
+    };
+    constant S fixed = {30};
+    kernel void f(device int* x) {
+            S own = {10}; *x = own.where() + 100 * ((device S*)x)->where() + 10000 * fixed.where();
+        }"""
+    x = np.full(1, 20, np.int32)
+    kernel(source)(x, grid=1, device=device)
+    assert x[0] == 332211
+
+
+def test_a_function_that_ends_by_calling_itself_is_a_loop(device):
+    source = """void digits(device int* out, int n) { *out += n % 10; if (n > 9) digits(out, n / 10); }
+        kernel void f(device int* x, uint i [[thread_position_in_grid]]) {
+            int n = x[i]; x[i] = 0; digits(x + i, n);
+        }"""
+    x = np.array([5, 1234, 2_000_000_009], np.int32)
+    kernel(source)(x, grid=3, device=device)
+    assert x.tolist() == [5, 10, 11]
+
+
+def test_a_pickled_kernel_outlives_its_files(device, tmp_path):
+    (tmp_path / "value.h").write_text("#define VALUE 7\n")
+    (tmp_path / "main.metal").write_text('#include "value.h"\nkernel void f(device int* x) { *x = VALUE; }')
+    data = pickle.dumps(lw.compile_metal(tmp_path / "main.metal")["f"])
+    (tmp_path / "value.h").unlink()
+    x = np.zeros(1, np.int32)
+    pickle.loads(data)(x, grid=1, device=device)
+    assert x[0] == 7
