@@ -98,8 +98,8 @@ def test_what_is_left_out_does_not_stop_other_kernels():
         kernel void f(device int* mesh) { int vertex = 1; *mesh = vertex; }"""
     assert "store" in lowered(MetalModule(text).source("f"))
     assert error_of(text, "rays").startswith("<metal>:2:26: error: ray tracing is not supported")
-    assert error_of(text, "corner").startswith("<metal>:4:20: error: render stages are not supported")
-    assert error_of(text, "wide").startswith("<metal>:5:41: error: 'double' is not supported")
+    assert error_of(text, "corner").startswith("<metal>:6:20: error: render stages are not supported")
+    assert error_of(text, "wide").startswith("<metal>:7:41: error: 'double' is not supported")
 
 
 @pytest.mark.parametrize(
