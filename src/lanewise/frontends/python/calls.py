@@ -45,7 +45,7 @@ def call(
     function, arguments, keywords = unwrapped(context, callee, arguments, keywords)
     if function is not callee:
         return call(context, function, arguments, keywords, spelling)
-    if not isinstance(callee, FunctionType) or callee.__module__.partition(".")[0] == "numpy":
+    if not isinstance(callee, FunctionType) or str(callee.__module__).partition(".")[0] == "numpy":
         raise _not_callable(callee, spelling)
     if getattr(callee, COLD, False):
         return _call_cold(context, callee, arguments, keywords)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 import inspect
 import io
+import marshal
+import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from types import FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
@@ -149,6 +151,9 @@ def _pickled(function: Any) -> tuple[bytes, dict[str, list[str]]]:
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, thing: Any) -> Any:
+            if isinstance(thing, CodeType):
+                # cloudpickle's own way drops the file name, by which the source is found.
+                return marshal.loads, (marshal.dumps(thing),)
             reduced = super().reducer_override(thing)
             if isinstance(thing, FunctionType) and reduced is not NotImplemented:
                 with suppress(Refusal):  # It matters only if the kernel calls it, and that is reported then.
@@ -162,8 +167,6 @@ def _pickled(function: Any) -> tuple[bytes, dict[str, list[str]]]:
 
 
 def _unpickled(data: bytes, files: dict[str, list[str]], checked: bool, fma: bool) -> PythonSource:
-    import pickle
-
     for file, lines in files.items():
         syntax.remember(file, lines)
     return PythonSource(pickle.loads(data), checked=checked, fma=fma)

@@ -1,10 +1,12 @@
 """Finds the syntax tree of a function, and makes sure that it is the code that Python is running."""
 
 from __future__ import annotations
+import __future__
 
 import ast
 import copy
 import dis
+import inspect
 import linecache
 import sys
 import weakref
@@ -71,8 +73,6 @@ def _texts(function: FunctionType) -> Iterator[list[str]]:
     yield from _remembered.get(function.__code__.co_filename, ())
     yield current_lines(function)
     # Python 3.13 and later keep what was typed at the prompt by code object, not by file name.
-    import inspect
-
     try:
         yield inspect.findsource(function.__code__)[0]
     except (OSError, IndexError):
@@ -190,13 +190,13 @@ def _compiled(function: FunctionType, node: Node) -> CodeType:
         outer.body = [bare]
     else:
         outer.body[0].value = bare
-    future = code.co_flags & __import__("__future__").annotations.compiler_flag
+    future = code.co_flags & __future__.annotations.compiler_flag
     module = compile(tree, code.co_filename, "exec", future, dont_inherit=True)
     return next(each for each in _nested(module) if each.co_name in ("<def>", "<lambda>"))
 
 
 def _exactly(code: CodeType) -> tuple[Any, ...]:
-    constants = [repr(each) for each in code.co_consts if not isinstance(each, CodeType)]
+    constants = [_shown(each) for each in code.co_consts if not isinstance(each, CodeType)]
     return code.co_code, code.co_names, code.co_varnames, code.co_freevars, constants
 
 
@@ -214,7 +214,19 @@ def _loosely(code: CodeType, skipped: set[int]) -> set[tuple[Any, ...]]:
             place, name = step.positions, step.opname.replace("LOAD_METHOD", "LOAD_ATTR")
             if name in _UNTELLING or place is None or not place.lineno or place.lineno in skipped:
                 continue
-            vague = step.opcode in dis.hasjrel or isinstance(step.argval, CodeType) or step.argval is None
-            if not (vague and skipped):
-                found.add((place, "" if skipped else name, None if vague else repr(step.argval)))
+            value = each.co_consts[step.arg or 0] if name == "KW_NAMES" else step.argval
+            vague = step.opcode in dis.hasjrel or isinstance(value, CodeType) or value is None
+            if vague and skipped:
+                continue
+            # Where a call starts, and where its keywords' names are, depend on how it is spelled.
+            is_names = isinstance(value, tuple) and all(isinstance(item, str) for item in value)
+            end = None if is_names else (place.end_lineno, place.end_col_offset)
+            found.add((end, "" if skipped else name, None if vague else _shown(value)))
     return found
+
+
+def _shown(constant: Any) -> Any:
+    """Tells 1 from 1.0, and does not depend on the order of a set or on where a class is nested."""
+    if isinstance(constant, str):
+        return repr(constant.rpartition("<locals>")[2])
+    return frozenset(map(repr, constant)) if isinstance(constant, frozenset) else repr(constant)

@@ -13,7 +13,7 @@ from lanewise.language import bitcast
 
 @defines(np.square)
 def _square(x: Any) -> Any:
-    return np.multiply(x, x)
+    return np.power(x, 2) if np.asarray(x).dtype != np.bool else np.int8(x)
 
 
 @defines(np.reciprocal)

@@ -34,8 +34,12 @@ from lanewise.ir.types import BOOL, F16, F32, F64, I8, U8, Type
 def _floats(context: Context, numbers: tuple[Any, ...], *, numpy: bool) -> tuple[list[Value], bool]:
     """Numbers in the float type that a math function computes in, and whether its result is weak."""
     type, weak = scalars.common(*numbers)
-    if not type.is_float:
-        type, weak = (F64, True) if weak or not numpy else scalars.promote((type, False), (F16, False))
+    if not type.is_float and (weak or not numpy):
+        type, weak = F64, True
+    elif not type.is_float:
+        # NumPy takes the narrowest float that holds each integer.
+        sources = [type if is_weak else own for own, is_weak in map(scalars.kind_of, numbers)]
+        type, weak = reduce(scalars.promote, [(each, False) for each in (F16, *sources)])
     return [scalars.convert(context, each, type) for each in numbers], weak
 
 
