@@ -12,6 +12,7 @@ FAULTS = {
     "wrapped": "x[i - 1] = 1;",
     "far": "x[0] = x[1L << 40];",
     "wide cast": "((device float4*)(x + 5))[0] = 1;",
+    "misaligned cast": "*(device float*)((device char*)x + i) = 1;",
     "integer as pointer": "*(device float*)(4096ul + i) = 1;",
     "bytes as pointer": "ulong forged = 0x7fff12345678; **(device float* thread*)&forged = 1;",
     "null": "device float* p = i ? x : nullptr; *p = 1;",
@@ -56,12 +57,12 @@ def test_none_is_a_null_pointer(device):
         add(None, x, True, grid=1, device=device)
 
 
-def test_an_unaligned_cast_reads_the_bytes_there(device):
-    data = np.arange(64, dtype=np.uint8)
+def test_a_vector_needs_only_its_elements_alignment(device):
+    data = np.arange(64, dtype=np.uint32)
     out = run(
         device, "out[i] = ((device uint4*)(data + i))->y;", grid=40, data=data, out=np.zeros(40, np.uint32)
     )
-    assert out.tolist() == [int.from_bytes(data[i + 4 : i + 8], "little") for i in range(40)]
+    assert out.tolist() == list(range(1, 41))
 
 
 def test_casting_const_away_cannot_write_to_read_only_memory(device, tmp_path):

@@ -8,8 +8,10 @@ Nothing here is thread-safe: the caller holds one lock. A `Node` or `ClangType` 
 from __future__ import annotations
 
 import ctypes
+import itertools
 import sys
 import weakref
+from collections import defaultdict
 from collections.abc import Callable
 from ctypes import byref, c_char_p, c_double, c_int, c_longlong, c_uint, c_ulong, c_void_p
 from dataclasses import dataclass
@@ -33,6 +35,7 @@ _KEEP_QUALIFIERS = 0x1000
 
 
 class _Cursor(ctypes.Structure):
+    __hash__ = object.__hash__
     _fields_ = (
         ("kind", c_int),
         ("extra", c_int),
@@ -98,19 +101,15 @@ def _load(loader: Callable[[str], ctypes.CDLL]) -> ctypes.CDLL:
 
 
 _library = _Library()
-_visited: list[_Cursor] = []
-_CONTINUE = 1
-_visit_child = ctypes.CFUNCTYPE(c_int, _Cursor, _Cursor, c_void_p)(
-    lambda child, _parent, _data: _visited.append(child) or _CONTINUE  # type: ignore[func-returns-value]
-)
-_visit_member = ctypes.CFUNCTYPE(c_int, _Cursor, c_void_p)(
-    lambda child, _data: _visited.append(child) or _CONTINUE  # type: ignore[func-returns-value]
-)
+# libclang's visitor. Looking a cursor up records it and gives 1, which means "continue", and runs no Python
+# code: ctypes would swallow a KeyboardInterrupt raised in there, and the list would silently be cut short.
+_visited: defaultdict[_Cursor, int] = defaultdict(itertools.repeat(1).__next__)
+_visitor = ctypes.CFUNCTYPE(c_int, _Cursor)(_visited.__getitem__)
 
 
-def _visit(function: Any, parent: _Cursor | _Type, visitor: Any) -> list[Node]:
+def _visit(function: Any, parent: _Cursor | _Type) -> list[Node]:
     _visited.clear()
-    function(parent, visitor, None)
+    function(parent, _visitor, None)
     return [Node(cursor) for cursor in _visited]
 
 
@@ -205,16 +204,16 @@ class ClangType:
 
     @property
     def fields(self) -> list[Node]:
-        return _visit(_library.Type_visitFields, self._type, _visit_member)
+        return _visit(_library.Type_visitFields, self._type)
 
     @property
     def methods(self) -> list[Node]:
-        return _visit(_library.visitCXXMethods, self._type, _visit_member)
+        return _visit(_library.visitCXXMethods, self._type)
 
     @property
     def bases(self) -> list[tuple[ClangType, int]]:
         """Each direct base class, with its offset in bytes."""
-        found = _visit(_library.visitCXXBaseClasses, self._type, _visit_member)
+        found = _visit(_library.visitCXXBaseClasses, self._type)
         return [
             (base.type, _library.getOffsetOfBase(self.declaration._cursor, base._cursor) // 8)
             for base in found
@@ -255,7 +254,7 @@ class Node:
 
     @_once
     def children(self) -> list[Node]:
-        return _visit(_library.visitChildren, self._cursor, _visit_child)
+        return _visit(_library.visitChildren, self._cursor)
 
     @_once
     def operands(self) -> list[Node]:
