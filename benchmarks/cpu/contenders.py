@@ -67,9 +67,7 @@ def _opencl(workload):
     opencl, context, queue, program = _intel_runtime()
     in_place = opencl.mem_flags.READ_WRITE | opencl.mem_flags.USE_HOST_PTR
     arguments = [
-        opencl.Buffer(context, in_place, hostbuf=each)
-        if isinstance(each, np.ndarray)
-        else _narrowed(each)
+        opencl.Buffer(context, in_place, hostbuf=each) if isinstance(each, np.ndarray) else _narrowed(each)
         for each in workload.arguments
     ]
     kernel = opencl.Kernel(program, workload.kernel)
