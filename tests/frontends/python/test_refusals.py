@@ -56,6 +56,7 @@ def translate_body(body):
         ("def f(a: np.int32): pass\nf(x[0])", "annotated as int32, but is a float32"),
         ("return 1", "a kernel returns nothing"),
         ("x[0.5] = 1", "an index must be an integer"),
+        ("rows = [0, 1]\nx[0] = image[rows]", "a list of indices"),
         ("x[0, 0] = 1", "cannot take 2 indices"),
         ("x[0] = 1, 2", "room for one number"),
         ("x[:2] = x[:3]", "does not fit the shape"),

@@ -17,10 +17,8 @@ from lanewise.ir.verifier import verify
 from tests.support.python_source import FLOATS, INTEGERS, TYPES, define, differences, edge_values
 
 NUMPY_TYPES = [kind for kind in TYPES if kind is not FLOATS[1]]
-BINARY = [
-    getattr(operator, name)
-    for name in ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and_", "lt", "eq"]
-]
+NAMES = "add sub mul truediv floordiv mod pow lshift rshift and_ lt eq"
+BINARY = [getattr(operator, name) for name in NAMES.split()]
 
 
 def result_types(function, *types):

@@ -109,8 +109,8 @@ def _inline(
 ) -> Any:
     frame, node, defaults = _frame(context, callee, quiet)
     calls, location = context.shared.calls, context.location
-    # Wrappers made by one decorator or factory share their syntax, and may call each other.
-    identity = (node, callee.frame) if isinstance(callee, Closure) else callee
+    # A helper such as `apply(function, x)` may be entered again with another function.
+    identity = [_role(each) for each in (callee, *arguments, *keywords.values())]
     if any(identity == other for other, _ in calls):
         raise Refusal(f"'{spelling}' calls itself, and a kernel cannot recurse. Write a loop")
     _bind(
@@ -137,6 +137,13 @@ def _inline(
     )
 
 
+def _role(value: Any) -> Any:
+    """What tells one function from another. Every other value is alike."""
+    if isinstance(value, Closure):
+        return value.node, value.frame
+    return id(value) if callable(value) else None
+
+
 def run_kernel(
     context: Context, callee: Any, arguments: Sequence[Any], keywords: dict[str, Any], name: str
 ) -> None:
@@ -144,7 +151,7 @@ def run_kernel(
     frame, node, defaults = _frame(context, function, False)
     frame.at(node)
     _bind(frame, function, node, _matched(context, node, defaults, arguments, keywords, name), is_kernel=True)
-    context.shared.calls.append((function, context.location))
+    context.shared.calls.append((None, context.location))
     if isinstance(node.body, list):
         frame.run(node.body)
     else:

@@ -56,7 +56,7 @@ class Captures:
             raise Refusal(str(error)) from None
         kind = owner if isinstance(owner, type) else type(owner)
         home = owner.__name__ if isinstance(owner, ModuleType) else kind.__module__
-        if not _is_stable(home):
+        if not _is_stable(home) or isinstance(owner, FunctionType):
             self._watch(
                 owner, "getattr({}, " + ascii(name).replace("{", "{{").replace("}", "}}") + ")", value
             )

@@ -23,8 +23,8 @@ MAX_DEPTH = 100
 class Shared:
     """What a kernel's translation has in common with those of the cold helpers that it calls.
 
-    `calls` holds each helper being inlined, as its syntax and the place of the call. `pinnable` has the
-    launch constants that may be compiled in.
+    `calls` holds each helper being inlined, as what identifies it and the place of the call.
+    `pinnable` has the launch constants that may be compiled in.
     """
 
     signature: Signature | None = None
@@ -86,7 +86,7 @@ class Context(Builder):
             raise Refusal("this needs a launch, and the function is being compiled on its own")
         return self.shared.signature
 
-    def static_integer(self, number: Any) -> int | None:
+    def static_integer(self, number: Any, *, pin: bool = True) -> int | None:
         """An integer's value, if it is known now. Array extents and the group size get pinned for it."""
         if isinstance(number, int):
             return int(number)
@@ -98,7 +98,7 @@ class Context(Builder):
         if constant is None:
             return None
         for each, known in found.items():
-            if isinstance(each, Parameter) and known:
+            if pin and isinstance(each, Parameter) and known:
                 self.pin(each)
         return int(constant.value)
 

@@ -19,6 +19,7 @@ from lanewise.frontends.python.values import (
     Closure,
     Conflict,
     Keywords,
+    Listed,
     Maybe,
     Refusal,
     Small,
@@ -224,8 +225,10 @@ class Expressions:
                 owner, key = self.evaluate(node.value), self.evaluate(node.slice)
                 self.at(node)
                 return self.item(owner, key)
-            case ast.Tuple() | ast.List():
+            case ast.Tuple():
                 return tuple(self._spread(node.elts))
+            case ast.List():
+                return Listed(self._spread(node.elts))
             case ast.UnaryOp(op=ast.Not()):
                 return scalars.wrap(self.condition(node), True)
             case ast.UnaryOp():
@@ -251,7 +254,7 @@ class Expressions:
             case ast.Lambda():
                 return self.closure(node)
             case ast.ListComp() | ast.GeneratorExp():
-                return tuple(self._inner()._comprehend(node.elt, node.generators))
+                return Listed(self._inner()._comprehend(node.elt, node.generators))
             case ast.JoinedStr():
                 pieces = [piece for each in node.values for piece in self._formatted(each)]
                 fixed = [piece for piece in pieces if isinstance(piece, str)]
@@ -302,7 +305,10 @@ class Expressions:
                 raise Refusal(f"this index is out of range for {describe(owner)}")
             return owner[index.value]
         indexing.check_index(context, index, Constant(I64, len(owner)), "a tuple")
-        return self._pick(series.items(context, owner), index, 0)
+        items = series.items(context, owner)
+        if all(map(is_number, items)):
+            return indexing.pick(context, items, index)
+        return self._pick(items, index, 0)
 
     def _pick(self, items: Sequence[Any], index: Value, first: int) -> Any:
         """The item at a run-time index, by halving."""
@@ -311,13 +317,7 @@ class Expressions:
         half = len(items) // 2
         low = partial(self._pick, items[:half], index, first)
         high = partial(self._pick, items[half:], index, first + half)
-        is_low = self.context.apply("lt", index, first + half)
-        if all(map(is_number, items)):
-            # One type for all at once, since promotion by pairs could depend on the order.
-            type, weak = scalars.common(*items)
-            a, b = (scalars.convert(self.context, each(), type) for each in (low, high))
-            return scalars.wrap(self.context.select(is_low, a, b), weak)
-        return self.choose(is_low, low, high)
+        return self.choose(self.context.apply("lt", index, first + half), low, high)
 
     def _binary(self, node: ast.BinOp) -> Any:
         # A long sum leans to the left, and is walked without recursion.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,11 +11,13 @@ from lanewise.errors import BoundsError
 from lanewise.frontends.python import memory, scalars
 from lanewise.frontends.python.context import Context
 from lanewise.frontends.python.memory import ZERO
-from lanewise.frontends.python.values import Refusal, View, describe
-from lanewise.ir.nodes import Constant, Message, Op, Value
+from lanewise.frontends.python.values import Listed, Refusal, View, describe
+from lanewise.ir.nodes import Constant, Memory, Message, Op, Value
 from lanewise.ir.types import I64, U64
 
 _ONE = Constant(I64, 1)
+# A longer tuple of constants is a table in memory.
+_MOST_SELECTED = 8
 
 
 def subscript(context: Context, view: View, key: Any) -> View:
@@ -54,6 +57,8 @@ def subscript(context: Context, view: View, key: Any) -> View:
 
 
 def _spelled_out(view: View, key: Any) -> tuple[Any, ...]:
+    if isinstance(key, Listed):
+        raise Refusal("a list of indices is not supported in a kernel. Write np.array((a[i], a[j]))")
     items = key if isinstance(key, tuple) else (key,)
     given = sum(item is not None and item is not ... for item in items)
     if given > len(view.shape):
@@ -81,6 +86,22 @@ def _position(context: Context, view: View, axis: int, item: Any) -> Value:
     index = scalars.integer(context, memory.number(context, item), "an index")
     check_index(context, index, view.shape[axis], f"axis {axis} of '{view.name}'")
     return context.cast(index, I64)
+
+
+def pick(context: Context, numbers: Sequence[Any], index: Value) -> Any:
+    """The number at a run-time index, which has been checked, in the type that they all promote to."""
+    type, weak = scalars.common(*numbers)
+    values = [scalars.convert(context, each, type) for each in numbers]
+    constants = [each for each in values if isinstance(each, Constant)]
+    if len(constants) == len(values) > _MOST_SELECTED:
+        data = b"".join(each.bits.to_bytes(type.size, "little") for each in constants)
+        table = Memory("a tuple", "constant", len(data), element=type.size, data=data)
+        offset = context.apply("mul", context.cast(index, I64), type.size)
+        return scalars.wrap(context.load(table, offset, type, checked=True)[0], weak)
+    chosen = values[0]
+    for place, value in enumerate(values[1:], 1):
+        chosen = context.select(context.apply("eq", index, place), value, chosen)
+    return scalars.wrap(chosen, weak)
 
 
 def field(context: Context, view: View, name: str) -> View:

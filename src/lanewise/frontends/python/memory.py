@@ -5,11 +5,12 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from lanewise.errors import LimitError
+from lanewise.errors import BoundsError, LimitError
 from lanewise.frontends.python import scalars
 from lanewise.frontends.python.context import Context
 from lanewise.frontends.python.values import (
@@ -29,6 +30,8 @@ from lanewise.ir.types import I64, Type
 
 MAX_SMALL = 1024
 _WIDEST_ACCESS = 4
+# Filling or copying more elements than this is a loop.
+_MOST_UNROLLED = 32
 
 ZERO = Constant(I64, 0)
 
@@ -119,8 +122,44 @@ def require_writable(view: View) -> None:
 def store(context: Context, view: View, value: Any) -> None:
     """`view[...] = value`."""
     require_writable(view)
+    if view.shape and _is_long(context, view) and (is_number(value) or _is_copy(view, value)):
+        _store_rows(context, view, value)
+        return
     shape = static_shape(context, view)
     _write(context, view, shape, converted(context, value, view.dtype, shape))
+
+
+def _is_long(context: Context, view: View) -> bool:
+    extents = [context.static_integer(extent, pin=False) for extent in view.shape]
+    return None in extents or math.prod(filter(None, extents)) > _MOST_UNROLLED
+
+
+def _is_copy(view: View, source: Any) -> bool:
+    """Whether `view[...] = source` can go one element at a time, because the two cannot overlap."""
+    if not isinstance(source, View) or len(source.shape) > len(view.shape):
+        return False
+    return (
+        isinstance(view.memory, Memory)
+        and isinstance(source.memory, Memory)
+        and view.memory is not source.memory
+    )
+
+
+def _store_rows(context: Context, view: View, value: Any) -> None:
+    def row(whole: View, index: Value) -> View:
+        offset = context.apply("add", whole.offset, context.apply("mul", index, whole.strides[0]))
+        return replace(whole, offset=offset, shape=whole.shape[1:], strides=whole.strides[1:])
+
+    has_rows = isinstance(value, View) and len(value.shape) == len(view.shape)
+    if has_rows:
+        length = value.shape[0]
+        repeats = context.apply("eq", length, 1)
+        fits = context.apply("or", repeats, context.apply("eq", length, view.shape[0]))
+        parts = (f"a part of '{value.name}' of length ", f" does not fit one of '{view.name}' of length ", "")
+        context.require(fits, BoundsError, parts, length, view.shape[0])
+        value = replace(value, strides=(context.select(repeats, ZERO, value.strides[0]), *value.strides[1:]))
+    with context.counted(ZERO, view.shape[0]) as index:
+        store(context, row(view, index), row(value, index) if has_rows else value)
 
 
 def _write(context: Context, view: View, shape: tuple[int, ...], values: Sequence[Value]) -> None:

@@ -125,6 +125,8 @@ def contains(context: Context, container: Any, item: Any) -> Value:
 
 
 def identical(a: Any, b: Any) -> bool:
+    if type(a) is type(b) is int:
+        return a == b  # Members of an IntEnum arrive as ints.
     if a is None or b is None or (is_static(a) and is_static(b)) or a is b:
         return a is b
     raise Refusal("`is` works only with None and compile-time values. Compare numbers with ==")

@@ -82,6 +82,10 @@ class View:
         return (self.memory, self.offset, *self.shape, *self.strides)
 
 
+class Listed(tuple[Any, ...]):
+    """A list. It acts as a tuple, except that NumPy gives it another meaning as an index."""
+
+
 @dataclass(slots=True, eq=False)
 class Transient:
     """A value that holds IR values out of sight, so that it cannot leave the construct that made it."""
@@ -162,7 +166,7 @@ def is_number(value: Any) -> bool:
 
 def rebuilt(kind: type[tuple[Any, ...]], items: Sequence[Any]) -> tuple[Any, ...]:
     """A tuple, which keeps its field names if `kind` has them."""
-    return tuple.__new__(kind, items) if hasattr(kind, "_fields") else tuple(items)
+    return tuple.__new__(kind, items) if kind is Listed or hasattr(kind, "_fields") else tuple(items)
 
 
 @cache

@@ -15,6 +15,7 @@ from lanewise.frontends.python import memory, operators, scalars, series, text
 from lanewise.frontends.python.context import Context
 from lanewise.frontends.python.intrinsics.registry import FAMILIES, Handler, definition_for, intrinsic
 from lanewise.frontends.python.values import (
+    Listed,
     Refusal,
     Scalar,
     Series,
@@ -100,7 +101,12 @@ def _reversed(context: Context, value: Any, /) -> Any:
     return Series(last, Constant(I64, -1), Constant(I64, -1), partial(series.nth, context, source))
 
 
-@intrinsic(tuple, list)
+@intrinsic(list)
+def _list(context: Context, value: Any = (), /) -> Listed:
+    return Listed(series.items(context, value))
+
+
+@intrinsic(tuple)
 def _tuple(context: Context, value: Any = (), /) -> tuple[Any, ...]:
     return tuple(series.items(context, value))
 
@@ -221,7 +227,7 @@ def _type(context: Context, value: Any, /) -> Any:
         return {"b": bool, "f": float}.get(kind, int) if value.weak else dtype_of(value.value.type).type
     if isinstance(value, View | Small):
         return np.void if value.dtype.names and not value.shape else np.ndarray
-    return type(value)
+    return list if isinstance(value, Listed) else type(value)
 
 
 @intrinsic(isinstance)

@@ -1,0 +1,25 @@
+"""Random kernels agree with the same function run on NumPy scalars."""
+
+import os
+
+import numpy as np
+import pytest
+
+from tests.support.python_generator import Generator
+from tests.support.python_source import differences
+
+COUNT = int(24 * float(os.environ.get("LANEWISE_FUZZ", "1")))
+
+
+@pytest.mark.parametrize("seed", range(COUNT))
+def test_generated_kernel_agrees_with_numpy(seed, device):
+    case = Generator(seed).case()
+    expected, found = case.reference(), case.copies()
+    case.kernel()(*found, grid=case.grid, group=case.group, device=device)
+    for name, ours, theirs in zip(case.arguments, found, expected, strict=True):
+        if name.startswith("out"):
+            wrong = differences(ours, theirs)
+            assert not wrong.any(), (
+                f"{name} at {np.argwhere(wrong)[:4].tolist()} is {ours[wrong][:4]}, not {theirs[wrong][:4]}, "
+                f"for grid {case.grid} and group {case.group}:\n{case.text}"
+            )
