@@ -1,0 +1,55 @@
+"""Write a kernel once, in Python or Metal, and run it on every core in vector instructions."""
+
+from lanewise import language as _language
+from lanewise.devices import device, devices
+from lanewise.errors import (
+    ArgumentError,
+    AssertError,
+    BarrierError,
+    BoundsError,
+    BufferAliasError,
+    BufferSizeError,
+    BufferUsageError,
+    ClosedError,
+    CompileError,
+    DeviceError,
+    Error,
+    LimitError,
+    RangeError,
+)
+from lanewise.frontends.source import KernelParameter
+from lanewise.kernel import Kernel, MetalLibrary, compile_metal, kernel
+from lanewise.language import *  # noqa: F403
+from lanewise.runtime.buffer import Buffer, Usage
+from lanewise.runtime.device import Device
+from lanewise.runtime.plan import Plan
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ArgumentError",
+    "AssertError",
+    "BarrierError",
+    "BoundsError",
+    "Buffer",
+    "BufferAliasError",
+    "BufferSizeError",
+    "BufferUsageError",
+    "ClosedError",
+    "CompileError",
+    "Device",
+    "DeviceError",
+    "Error",
+    "Kernel",
+    "KernelParameter",
+    "LimitError",
+    "MetalLibrary",
+    "Plan",
+    "RangeError",
+    "Usage",
+    "compile_metal",
+    "device",
+    "devices",
+    "kernel",
+]
+__all__ += _language.__all__

@@ -1,0 +1,198 @@
+"""Kernels, and the two ways to make them: `kernel` for Python and `compile_metal` for Metal."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, overload
+
+from lanewise import devices
+from lanewise.errors import ArgumentError, ClosedError, CompileError
+from lanewise.frontends.python import PythonSource
+from lanewise.frontends.source import KernelParameter, Source
+from lanewise.library import definition
+from lanewise.runtime import cache
+from lanewise.runtime.arguments import Binder, build_block, distinct_arrays
+from lanewise.runtime.buffer import next_id
+from lanewise.runtime.geometry import geometry_of
+from lanewise.runtime.launch import OPTIONS, Launch, Precedent, home_of
+from lanewise.runtime.variants import Specialisations
+
+if TYPE_CHECKING:
+    from lanewise.frontends.metal import MetalModule
+
+
+class Kernel:
+    """Launch it as `kernel(*arguments, grid, group=None, device=None)`.
+
+    `groups=` in place of `grid=` counts whole groups, and `threadgroup_memory=` sizes a Metal kernel's
+    `[[threadgroup(n)]]` parameters. An `internal` kernel, which is Lanewise's own, takes no id.
+    """
+
+    # With a slot for `__call__`, each kernel has its own, and a call can go straight to native code.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+    __call__: Callable[..., None]
+
+    def __init__(self, source: Source, *, internal: bool = False) -> None:
+        self.source = source
+        self.name = source.name
+        self.parameters: tuple[KernelParameter, ...] = source.parameters
+        self._binder = Binder(self.name, self.parameters)
+        self._specialisations: Specialisations | None = Specialisations(source, definition)
+        self.__call__ = self._launch
+        self.id = 0 if internal else next_id()
+
+    @property
+    def closed(self) -> bool:
+        return self._specialisations is None
+
+    def close(self) -> None:
+        """Free the compiled code, once the plans and launches that use it are gone."""
+        self._specialisations = None
+        self.__call__ = self._launch
+
+    def emit(self, target: str, /, *arguments: Any, **keywords: Any) -> str:
+        """The code for a launch with these arguments. Without `grid=`, there is a thread for each element
+        of the first array, with x along its last axis."""
+        specialisations = self._open()
+        if not isinstance(target, str) or target not in devices.EMITTERS:
+            raise ArgumentError(f"There is no target {target!r}. Choose from {list(devices.EMITTERS)}.")
+        grid, groups, group, device, group_memory, named = _split(keywords)
+        bound = self._binder.bind(arguments, named, group_memory)
+        arrays = distinct_arrays(bound)
+        if grid is None and groups is None:
+            shape = next((array.shape for array in arrays.values() if array.shape), (1,))
+            grid = [max(extent, 1) for extent in reversed(shape[-3:])]
+        home = devices.device(device or "cpu")
+        geometry = geometry_of(grid, groups, group, home.max_group_threads)
+        if geometry.is_empty:
+            raise ArgumentError("An empty grid runs no code. Give emit() a grid of at least one thread.")
+        block = build_block(geometry, bound, arrays)
+        program = specialisations.find(home, tuple(each.kind for each in bound), block).program
+        return devices.EMITTERS[target](target, program, block, definition)
+
+    def _launch(self, /, *arguments: Any, **keywords: Any) -> None:
+        specialisations = self._open()
+        grid, groups, group, asked, group_memory, named = _split(keywords)
+        bound = self._binder.bind(arguments, named, group_memory)
+        device = home_of(bound, None if asked is None else devices.device(asked)) or devices.device()
+        geometry = geometry_of(grid, groups, group, device.max_group_threads)
+        launch = Launch(self._binder, bound, geometry, device)
+        if geometry.is_empty:
+            return
+        specialisation, variant, block = launch.run(specialisations)
+        if launch.is_repeatable:
+            precedent = Precedent(
+                self._binder, len(arguments), keywords, bound, block, variant, specialisation.is_current
+            )
+            self.__call__ = device.shortcut(self.__call__, self._launch, precedent)
+            if self.closed:  # by another thread, since this launch began
+                self.close()
+
+    def _open(self) -> Specialisations:
+        specialisations = self._specialisations
+        if specialisations is None:
+            raise ClosedError(f"Kernel {self.name!r} (id {self.id}) is closed. Make it again to use it.")
+        return specialisations
+
+    def __enter__(self) -> Kernel:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._open()
+        return functools.partial(Kernel, internal=not self.id), (self.source,)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"<{'closed ' * self.closed}Kernel {self.id}: {self.name}({', '.join(self._binder.names)})>"
+
+
+def _split(keywords: dict[str, Any]) -> list[Any]:
+    """The launch's options, and then the arguments that are given by name."""
+    named = dict(keywords)
+    return [*(named.pop(option, None) for option in OPTIONS), named]
+
+
+@overload
+def kernel(function: Callable[..., Any], /, *, checked: bool = True, fma: bool = False) -> Kernel: ...
+@overload
+def kernel(*, checked: bool = True, fma: bool = False) -> Callable[[Callable[..., Any]], Kernel]: ...
+def kernel(
+    function: Callable[..., Any] | None = None, /, *, checked: bool = True, fma: bool = False
+) -> Kernel | Callable[[Callable[..., Any]], Kernel]:
+    """Make a kernel of a Python function. It is compiled at its first launch with each kind of arguments.
+
+    `checked=False` drops the bounds checks. `fma=True` lets a multiply and an add fuse.
+    """
+    if function is None:
+        return functools.partial(kernel, checked=checked, fma=fma)
+    if isinstance(function, Kernel):
+        raise CompileError(f"{function.name!r} is already a kernel. Pass its __wrapped__ function.")
+    made = Kernel(PythonSource(function, checked=checked, fma=fma))
+    functools.update_wrapper(made, function, updated=())
+    return made
+
+
+class MetalLibrary:
+    """The kernels of a Metal source. `library[name]` is the same kernel each time, until that is closed."""
+
+    def __init__(self, module: MetalModule) -> None:
+        self._module = module
+        self._kernels: dict[str, Kernel] = {}
+        self._lock = threading.Lock()
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._module.names)
+
+    def __getitem__(self, name: str) -> Kernel:
+        found = self._kernels.get(name) if isinstance(name, str) else None
+        if found is None or found.closed:
+            source = self._module.source(name)
+            with self._lock:
+                if self._kernels.get(name) is found:
+                    self._kernels[name] = Kernel(source)
+        return self._kernels[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._module.names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self._module.names)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MetalLibrary, (self._module,)
+
+    def __repr__(self) -> str:
+        return (
+            f"<MetalLibrary of {len(self)} kernels: {', '.join(self.names[:8])}{', ...' * (len(self) > 8)}>"
+        )
+
+
+def compile_metal(
+    source: str | os.PathLike[str],
+    *,
+    include_dirs: Iterable[str | os.PathLike[str]] = (),
+    defines: Mapping[str, object] | None = None,
+    constants: Mapping[str | int, object] | None = None,
+    checked: bool = True,
+) -> MetalLibrary:
+    """Compile Metal Shading Language, given as text or as the Path of a file.
+
+    `defines` are macros, `constants` are function constants by name or index, and `checked=False` drops
+    the bounds checks.
+    """
+    from lanewise.frontends.metal import MetalModule
+
+    options: dict[str, Any] = {"include_dirs": include_dirs, "defines": defines, "constants": constants}
+    return MetalLibrary(MetalModule(source, **options, checked=checked, cache=cache.DISK))

@@ -1,0 +1,20 @@
+"""What a device reports of a failed `check` or a `print`, as text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lanewise.errors import Error
+from lanewise.ir.nodes import Location, Message
+from lanewise.ir.types import Type
+
+
+def render(message: Message, types: Sequence[Type], words: bytes) -> str:
+    """`words` has 8 bytes for each value, whose bits are the low ones."""
+    return message.render([np.frombuffer(words, type.dtype, 1, 8 * n)[0] for n, type in enumerate(types)])
+
+
+def fault(kernel: str, thread: tuple[int, ...], message: Message, cause: str, location: Location) -> Error:
+    return (message.error or Error)(f"kernel {kernel!r}, thread {thread}: {cause}\n  at {location}")

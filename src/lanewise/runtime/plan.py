@@ -1,0 +1,124 @@
+"""Work that is checked and recorded once, and then run as often as wanted."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from lanewise.errors import ArgumentError, ClosedError, DeviceError
+from lanewise.runtime.storage import HostArray, Storage
+
+if TYPE_CHECKING:
+    from lanewise.runtime.device import Device
+
+
+class Dispatch(NamedTuple):
+    """One launch: what `Device.load` gave, the launch block, and the array of each argument that has one."""
+
+    executable: Any
+    block: bytes
+    arrays: dict[int, Storage]
+
+
+class Copy(NamedTuple):
+    destination: Storage
+    source: Storage
+
+
+class Fill(NamedTuple):
+    destination: Storage
+    value: HostArray
+
+
+Step: TypeAlias = Dispatch | Copy | Fill
+
+# The plans that are being recorded, on any thread. Native launchers stand aside unless it is empty.
+recording: list[Plan] = []
+
+
+class Plan:
+    """Made by `with device.record() as plan:`. It keeps the memory of all that it uses alive."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.thread: int | None = None
+        self._steps: list[Step] = []
+        self._replay: Callable[..., None] | None = None
+        self._closed = False
+
+    def add(self, step: Step) -> None:
+        self._steps.append(step)
+
+    def run(self, encoder: Any = None) -> None:
+        """Submit the recorded work. Inside another recording, add it to that plan."""
+        replay = self._replay
+        if replay is None:
+            if self._closed:
+                raise ClosedError("This plan is closed, or its recording failed. Record a new one.")
+            raise ArgumentError("This plan is not yet recorded. Run it after its `with` block.")
+        if recording and (outer := plan_for(self.device)) is not None:
+            outer._steps += self._steps
+        elif encoder is None:
+            replay()
+        else:
+            self.device.encode(self._steps, encoder)
+
+    def close(self) -> None:
+        self._steps, self._replay, self._closed = [], None, True
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def __enter__(self) -> Plan:
+        if current_plan() is not None:
+            raise ArgumentError("This thread is already recording a plan. Finish that one first.")
+        if self.thread is not None:
+            raise ArgumentError("This plan has been recorded. Call record() again for a new one.")
+        self.thread = threading.get_ident()
+        recording.append(self)
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *details: object) -> None:
+        recording.remove(self)
+        if error is not None or self._closed:
+            self.close()
+        else:
+            self._replay = self.device.prepare(self._steps)
+
+    def __repr__(self) -> str:
+        return f"<{'closed ' * self._closed}Plan of {len(self)} steps on {self.device.name}>"
+
+
+def current_plan() -> Plan | None:
+    """The plan that this thread is recording."""
+    for plan in tuple(recording):
+        if plan.thread == threading.get_ident():
+            return plan
+    return None
+
+
+def plan_for(device: Device) -> Plan | None:
+    """The plan that takes this thread's work for `device`, or None if that work is to run now."""
+    plan = current_plan()
+    if plan is not None and plan.device is not device:
+        raise DeviceError(
+            f"This call is for {device.name}, but a plan for {plan.device.name} is being recorded. "
+            "Move it out of the `with` block."
+        )
+    return plan
+
+
+def refuse_read() -> None:
+    if current_plan() is not None:
+        raise ArgumentError(
+            "A buffer cannot be read while a plan is being recorded. Read it after plan.run()."
+        )
+
+
+def _forget_other_threads() -> None:
+    recording[:] = [plan for plan in recording if plan.thread == threading.get_ident()]
+
+
+os.register_at_fork(after_in_child=_forget_other_threads)

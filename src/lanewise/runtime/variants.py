@@ -1,0 +1,150 @@
+"""A kernel's translations and compiled variants, and the choice of one for a launch."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import threading
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from lanewise.frontends.source import Source, Translation
+from lanewise.ir.analysis import needs_group
+from lanewise.ir.nodes import Program
+from lanewise.ir.printer import print_program
+from lanewise.ir.signature import Argument, Array, Signature, Static
+from lanewise.runtime import cache
+from lanewise.runtime.device import Compiled, Device, Library
+
+# After this many variants of one family, the next assumes nothing more, and so is the last.
+_SPECIALISED_VARIANTS = 3
+_MAX_TRANSLATIONS = 64
+# In elements. Even a general variant is made for one choice of the strides up to here.
+_SMALL_STRIDE = 4
+_MAX_SAVED_VARIANTS = 32
+
+# Compiling holds the GIL nearly throughout, so one lock for all kernels costs nothing.
+_compiling = threading.RLock()
+
+
+def _renew_lock() -> None:
+    global _compiling
+    _compiling = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
+
+
+@dataclass(slots=True, eq=False)
+class Variant:
+    """Compiled code. Those of one `family` were made for the same group size and small strides.
+
+    It is `proven` once a launch has run without a fault. Until then it may be specialised on a mistake.
+    """
+
+    compiled: Compiled
+    family: tuple[int | None, ...]
+    proven: bool
+    executable: Any = None
+
+
+class Specialisation:
+    """One translation of a kernel, and its variants on one device."""
+
+    def __init__(self, name: str, translation: Translation, device: Device, library: Library) -> None:
+        self.program: Program = translation.program
+        self.is_current = translation.is_current
+        self.needs_group = needs_group(self.program)
+        self._name = name
+        self._device = device
+        self._library = library
+        self._variants: list[Variant] = []
+
+    def serves(self, block: bytes) -> bool:
+        return all(parameter.read(block) == number for parameter, number in self.program.pinned.items())
+
+    def variant(self, block: bytes) -> Variant:
+        found = _admitting(self._variants, block)
+        if found is None:
+            with _compiling:
+                found = _admitting(self._variants, block) or self._add(block)
+        return found
+
+    def prove(self, variant: Variant) -> None:
+        variant.proven = True
+        saved = [*self._saved(), variant][-_MAX_SAVED_VARIANTS:]
+        cache.put(self._key, pickle.dumps([(each.compiled, each.family) for each in saved]))
+
+    def reject(self, variant: Variant) -> None:
+        with _compiling:
+            self._variants = [each for each in self._variants if each is not variant or each.proven]
+
+    def _add(self, block: bytes) -> Variant:
+        saved = self._saved()
+        variant = _admitting(saved, block)
+        if variant is None:
+            family = _family(self.program.signature, block)
+            relatives = {each.compiled.guard for each in saved + self._variants if each.family == family}
+            general = len(relatives) >= _SPECIALISED_VARIANTS
+            compiled = self._device.compile(self.program, block, self._library, general=general)
+            variant = Variant(compiled, family, proven=False)
+        variant.executable = self._device.load(variant.compiled, self._name)
+        self._variants = [*self._variants, variant]
+        return variant
+
+    def _saved(self) -> list[Variant]:
+        data = cache.get(self._key)
+        return [Variant(compiled, family, True) for compiled, family in pickle.loads(data)] if data else []
+
+    @cached_property
+    def _key(self) -> str:
+        # A compile-time value's effect is in the program, and its repr may hold an address.
+        kinds = [None if isinstance(each, Static) else each for each in self.program.signature.arguments]
+        return f"kernel {self._device.identity()}\n{kinds}\n{print_program(self.program, locations=True)}"
+
+
+def _family(signature: Signature, block: bytes) -> tuple[int | None, ...]:
+    numbers: list[int | None] = [signature.group(axis).read(block) for axis in range(3)]
+    for index, argument in enumerate(signature.arguments):
+        if isinstance(argument, Array):
+            strides = (signature.stride(index, axis).read(block) for axis in range(argument.ndim))
+            numbers += [x if abs(x) <= _SMALL_STRIDE * argument.dtype.itemsize else None for x in strides]
+    return tuple(numbers)
+
+
+def _admitting(variants: list[Variant], block: bytes) -> Variant | None:
+    return next((each for each in variants if each.compiled.guard.holds(block)), None)
+
+
+class Specialisations:
+    """All that has been made from one kernel's source."""
+
+    def __init__(self, source: Source, library: Library) -> None:
+        self._source = source
+        self._library = library
+        self._known: dict[tuple[Device, tuple[Argument, ...]], list[Specialisation]] = {}
+
+    def find(self, device: Device, kinds: tuple[Argument, ...], block: bytes) -> Specialisation:
+        key = (device, kinds)
+        found = _serving(self._known.get(key, []), block)
+        if found is not None:
+            return found
+        with _compiling:
+            known = [
+                each for each in self._known.get(key, []) if each.is_current is None or each.is_current()
+            ]
+            found = _serving(known, block)
+            if found is None:
+                signature = Signature(tuple(each.name for each in self._source.parameters), kinds)
+                translation = self._source.translate(signature, block)
+                found = Specialisation(self._source.name, translation, device, self._library)
+                self._known[key] = [*known, found][-_MAX_TRANSLATIONS:]
+            return found
+
+
+def _serving(known: list[Specialisation], block: bytes) -> Specialisation | None:
+    for each in known:
+        if each.serves(block) and (each.is_current is None or each.is_current()):
+            return each
+    return None
