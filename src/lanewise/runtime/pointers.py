@@ -81,8 +81,6 @@ def pack_constant(parameter: KernelParameter, value: Any, what: str) -> tuple[np
         dtype = value.dtype
     elif parameter.kind == "pointer" and _depth(value, dtype.ndim + 1) > dtype.ndim:
         dtype = np.dtype((dtype.base, (len(value), *dtype.shape)))
-        # The axis that counts the items has no padding.
-        return dtype, pack(value, dtype, what, parameter.components if dtype.ndim > 1 else None)
     return dtype, pack(value, dtype, what, parameter.components)
 
 

@@ -98,7 +98,8 @@ def overlaps(first: Storage, second: Storage) -> bool:
     if isinstance(first, DeviceArray) != isinstance(second, DeviceArray):
         return False
     if isinstance(first, DeviceArray) and isinstance(second, DeviceArray):
-        first, second = _phantom_bytes(first, first.address), _phantom_bytes(second, first.address)
+        base = first.address
+        first, second = _phantom_bytes(first, base), _phantom_bytes(second, base)
     try:
         return np.shares_memory(first, second, _OVERLAP_WORK)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:

@@ -68,7 +68,7 @@ def _fill(target: HostArray, value: Any, what: str, components: int | None = Non
 
 def _fields(value: Any, names: tuple[str, ...], what: str) -> Mapping[str, Any]:
     if isinstance(value, (np.void, np.ndarray)) and value.dtype.names and not value.ndim:
-        value = {name: value[name] for name in value.dtype.names}  # type: ignore[index]
+        value = {name: value[name] for name in value.dtype.names}
     elif isinstance(value, tuple) and hasattr(value, "_asdict"):
         value = value._asdict()
     if not isinstance(value, Mapping):
@@ -90,8 +90,9 @@ def _number(value: Any, dtype: np.dtype[Any], what: str) -> Any:
         remedy = " Convert it with int()." if isinstance(value, float) else ""
         raise ArgumentError(f"{what} is {_describe(value)}, but needs a number of type {dtype}.{remedy}")
     if not type.is_float:
-        if type.lowest <= int(value) <= type.highest:
-            return int(value)
+        whole = math.trunc(value)
+        if type.lowest <= int(whole) <= type.highest:
+            return whole
         raise RangeError(
             f"{what} is {_describe(value)}, which does not fit {dtype}. "
             f"Give a number from {type.lowest} to {type.highest}."

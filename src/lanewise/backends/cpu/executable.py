@@ -9,6 +9,7 @@ import struct
 import sys
 import time
 from collections.abc import Callable, Generator
+from typing import Any
 
 from lanewise.backends.cpu import abi, threads
 from lanewise.backends.cpu.abi import CompiledKernel, Status, Worker
@@ -88,7 +89,7 @@ class Executable:
         return done
 
 
-def _callback(action: Callable[[], object], errors: list[BaseException]) -> ctypes._CFuncPtr:
+def _callback(action: Callable[[], object], errors: list[BaseException]) -> Any:
     """A C function that performs an action, or gives 1 once there is an error.
 
     Signal handlers run as soon as Python code does, and ctypes would discard their exceptions. A generator

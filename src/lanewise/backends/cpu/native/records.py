@@ -59,7 +59,7 @@ class Table:
         ctypes.memset(self._words, 0, ctypes.sizeof(self._words))
 
 
-def row(kind: type[Record], **fields: int) -> list[int]:
+def row(kind: type[Record], /, **fields: int) -> list[int]:
     """The words of one record of an array."""
     words = [0] * SIZES[kind]
     for name, value in fields.items():
