@@ -8,7 +8,8 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, overload
 
-from lanewise import devices
+from lanewise.devices import EMITTERS
+from lanewise.devices import device as find_device
 from lanewise.errors import ArgumentError, ClosedError, CompileError
 from lanewise.frontends.python import PythonSource
 from lanewise.frontends.source import KernelParameter, Source
@@ -57,27 +58,27 @@ class Kernel:
         """The code for a launch with these arguments. Without `grid=`, there is a thread for each element
         of the first array, with x along its last axis."""
         specialisations = self._open()
-        if not isinstance(target, str) or target not in devices.EMITTERS:
-            raise ArgumentError(f"There is no target {target!r}. Choose from {list(devices.EMITTERS)}.")
+        if not isinstance(target, str) or target not in EMITTERS:
+            raise ArgumentError(f"There is no target {target!r}. Choose from {list(EMITTERS)}.")
         grid, groups, group, device, group_memory, named = _split(keywords)
         bound = self._binder.bind(arguments, named, group_memory)
         arrays = distinct_arrays(bound)
         if grid is None and groups is None:
             shape = next((array.shape for array in arrays.values() if array.shape), (1,))
             grid = [max(extent, 1) for extent in reversed(shape[-3:])]
-        home = devices.device(device or "cpu")
+        home = find_device(device or "cpu")
         geometry = geometry_of(grid, groups, group, home.max_group_threads)
         if geometry.is_empty:
             raise ArgumentError("An empty grid runs no code. Give emit() a grid of at least one thread.")
         block = build_block(geometry, bound, arrays)
         program = specialisations.find(home, tuple(each.kind for each in bound), block).program
-        return devices.EMITTERS[target](target, program, block, definition)
+        return EMITTERS[target](target, program, block, definition)
 
     def _launch(self, /, *arguments: Any, **keywords: Any) -> None:
         specialisations = self._open()
         grid, groups, group, asked, group_memory, named = _split(keywords)
         bound = self._binder.bind(arguments, named, group_memory)
-        device = home_of(bound, None if asked is None else devices.device(asked)) or devices.device()
+        device = home_of(bound, None if asked is None else find_device(asked)) or find_device()
         geometry = geometry_of(grid, groups, group, device.max_group_threads)
         launch = Launch(self._binder, bound, geometry, device)
         if geometry.is_empty:
