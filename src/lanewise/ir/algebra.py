@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from lanewise.ir.builder import Builder
 
 
-def simplified(builder: Builder, name: str, operands: tuple[Value, ...], result: Type, attribute: object) -> Value | None:
+def simplified(
+    builder: Builder, name: str, operands: tuple[Value, ...], result: Type, attribute: object
+) -> Value | None:
     """A cheaper way to the same result, if one is known. A constant that commutes comes second."""
     first = operands[0]
     if name == "select":
@@ -32,7 +34,9 @@ def simplified(builder: Builder, name: str, operands: tuple[Value, ...], result:
         return _integer(builder, name, first, second)
     if first == second:
         same = {"sub": Constant(result, 0), "xor": Constant(result, 0), "eq": TRUE, "le": TRUE}
-        return {**same, "ne": FALSE, "lt": FALSE, "and": first, "or": first, "min": first, "max": first}.get(name)
+        return {**same, "ne": FALSE, "lt": FALSE, "and": first, "or": first, "min": first, "max": first}.get(
+            name
+        )
     return None
 
 
@@ -96,7 +100,9 @@ def _conversion(builder: Builder, name: str, value: Value, result: Type, exact: 
         return inner if widened and inner.type is result else None
     if exact and middle.is_integer and (holds(middle, inner.type) or value.op.attribute == EXACT):
         return builder.pure("cast", (inner,), result, EXACT)
-    if middle.is_integer and (holds(middle, inner.type) or (result.is_integer and result.size <= middle.size)):
+    if middle.is_integer and (
+        holds(middle, inner.type) or (result.is_integer and result.size <= middle.size)
+    ):
         return builder.cast(inner, result)
     return None
 

@@ -31,12 +31,12 @@ _GROUP_OPERATIONS = builtins.BARRIERS | {"local_position", "group_position", "gr
 _REMOVABLE = builtins.PURE | builtins.SIMD | {"load", "get"}
 
 
-def needs_group(program: Program) -> bool:
+def needs_group(kernel: Program | Function) -> bool:
     """Whether the kernel's meaning depends on the group size, so that a launch has to give one."""
     return any(
         (isinstance(statement, Op) and statement.name in _GROUP_OPERATIONS)
         or any(isinstance(value, Memory) and value.space == "group" for value in uses(statement))
-        for function in reachable(program.function)
+        for function in reachable(kernel.function if isinstance(kernel, Program) else kernel)
         for statement in walk(function.body)
     )
 

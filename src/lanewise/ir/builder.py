@@ -274,7 +274,13 @@ class Builder:
         self.emit("store", (memory, offset, *values), (), access)
 
     def atomic(
-        self, operator: str, memory: Value, offset: Value, element: Type, *values: Value, checked: bool = False
+        self,
+        operator: str,
+        memory: Value,
+        offset: Value,
+        element: Type,
+        *values: Value,
+        checked: bool = False,
     ) -> Value:
         access = Access(element, 1, element.size, checked, operator)
         return self.emit("atomic", (memory, offset, *values), (element,), access)[0]
@@ -299,7 +305,11 @@ def _known_contents(memory: Memory, offset: int, access: Access) -> tuple[Value,
         return None
     offsets = range(offset, offset + access.size, element.size)
     if memory.space == "launch":
-        return tuple(Parameter(element, memory.start + at, memory.name + f"+{at}" * (at > 0)) for at in offsets)
-    found = [from_bits(element, int.from_bytes(memory.data[at : at + element.size], "little")) for at in offsets]
+        return tuple(
+            Parameter(element, memory.start + at, memory.name + f"+{at}" * (at > 0)) for at in offsets
+        )
+    found = [
+        from_bits(element, int.from_bytes(memory.data[at : at + element.size], "little")) for at in offsets
+    ]
     constants = tuple(constant for constant in found if constant)
     return constants if len(constants) == len(found) else None

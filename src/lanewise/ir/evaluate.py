@@ -106,3 +106,11 @@ def _cast(operand: Constant, result: Type) -> Constant:
         # Going through a Python float would round a 64-bit integer twice.
         return Constant(result, np.array(number, operand.type.dtype).astype(result.dtype))
     return Constant(result, number)
+
+
+def identity(operator: str, type: Type) -> Constant:
+    """The operand that leaves any other unchanged, for one of the SIMD operators."""
+    if type.is_float:
+        floats = {"add": -0.0, "mul": 1.0, "min": math.inf, "max": -math.inf}
+        return Constant(type, floats.get(operator, math.nan))
+    return Constant(type, {"mul": 1, "min": type.highest, "max": type.lowest, "and": -1}.get(operator, 0))

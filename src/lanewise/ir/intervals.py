@@ -74,7 +74,9 @@ class Intervals:
         return next((each for each in (a, b) if (each.low, each.high) == (both.low, both.high)), both)
 
     def _ends(self, low: Step, high: Step, a: Interval, b: Interval) -> Interval:
-        return Interval(self.combine(low, a.low, b.low), self.combine(high, a.high, b.high), a.needs | b.needs)
+        return Interval(
+            self.combine(low, a.low, b.low), self.combine(high, a.high, b.high), a.needs | b.needs
+        )
 
     def result(self, name: str, operands: Sequence[Interval], type: Type) -> Interval | None:
         """Where an operation's result would lie if it did not wrap, or None if that is not known."""
@@ -99,31 +101,50 @@ class Intervals:
                 return self._ends(step, step, a, b)
             case "shl" | "shr" if count is not None:
                 factor = Interval(self.constant(1 << count), self.constant(1 << count), b.needs)
-                return self._product(a, factor) if name == "shl" else self._ends(Step.DIVIDE, Step.DIVIDE, a, factor)
+                return (
+                    self._product(a, factor)
+                    if name == "shl"
+                    else self._ends(Step.DIVIDE, Step.DIVIDE, a, factor)
+                )
             case "shr" | "div" | "floor_div" | "rem" | "floor_mod":
                 return self._division(name, a, b)
             case "and":
                 masks = [(mask, needs) for mask in (b, a) if (needs := self.at_least(mask, 0)) is not None]
-                least = min(masks, key=lambda found: (not found[0].high.is_constant, found[0].high.now), default=None)
+                least = min(
+                    masks, key=lambda found: (not found[0].high.is_constant, found[0].high.now), default=None
+                )
                 return least and Interval(self.constant(0), least[0].high, least[1])
             case "or" | "xor":
                 needs = together(self.at_least(a, 0), self.at_least(b, 0))
-                return None if needs is None else Interval(self.constant(0), self.combine(Step.ADD, a.high, b.high), needs)
+                return (
+                    None
+                    if needs is None
+                    else Interval(self.constant(0), self.combine(Step.ADD, a.high, b.high), needs)
+                )
             case "popcount" | "clz" | "ctz":
                 return self.between(0, type.bits)
         return None
 
     def _product(self, a: Interval, b: Interval) -> Interval:
         positive = together(self.at_least(a, 0), self.at_least(b, 0))
-        if positive is not None and not any(each.low is each.high and each.low.is_constant for each in (a, b)):
-            return Interval(self.combine(Step.MULTIPLY, a.low, b.low), self.combine(Step.MULTIPLY, a.high, b.high), positive)
+        if positive is not None and not any(
+            each.low is each.high and each.low.is_constant for each in (a, b)
+        ):
+            return Interval(
+                self.combine(Step.MULTIPLY, a.low, b.low),
+                self.combine(Step.MULTIPLY, a.high, b.high),
+                positive,
+            )
         for x, factor in ((a, b), (b, a)):
             if factor.low is factor.high and factor.low.is_constant:
                 ends = [self.combine(Step.MULTIPLY, end, factor.low) for end in (x.low, x.high)]
                 low, high = ends if factor.low.now >= 0 else ends[::-1]
                 return Interval(low, high, a.needs | b.needs)
         corners = [self.combine(Step.MULTIPLY, x, y) for x in (a.low, a.high) for y in (b.low, b.high)]
-        low, high = (reduce(lambda x, y, s=step: self.combine(s, x, y), corners) for step in (Step.MINIMUM, Step.MAXIMUM))
+        low, high = (
+            reduce(lambda x, y, s=step: self.combine(s, x, y), corners)
+            for step in (Step.MINIMUM, Step.MAXIMUM)
+        )
         return Interval(low, high, a.needs | b.needs)
 
     def _division(self, name: str, a: Interval, b: Interval) -> Interval | None:
@@ -141,4 +162,8 @@ class Intervals:
             return Interval(zero, a.high, natural)
         if divisor is None:
             return None
-        return Interval(self.combine(Step.DIVIDE, a.low, b.high), self.combine(Step.DIVIDE, a.high, b.low), natural | divisor)
+        return Interval(
+            self.combine(Step.DIVIDE, a.low, b.high),
+            self.combine(Step.DIVIDE, a.high, b.low),
+            natural | divisor,
+        )

@@ -218,7 +218,9 @@ class Message:
 
     def render(self, values: Sequence[object]) -> str:
         pairs = zip(values, self.formats or [""] * len(values), strict=True)
-        shown = [format(value, specification) if specification else str(value) for value, specification in pairs]
+        shown = [
+            format(value, specification) if specification else str(value) for value, specification in pairs
+        ]
         return "".join(part + value for part, value in zip(self.parts, [*shown, ""], strict=True))
 
 

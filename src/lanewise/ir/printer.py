@@ -75,7 +75,9 @@ class _Printer:
         detail = {"device": f" argument {memory.argument}", "launch": f" at {memory.start}"}
         extra = detail.get(memory.space, f" {memory.data.hex()}" * bool(memory.data))
         name = self.name(memory, f"@{memory.name}")
-        self.declarations.append(f"{memory.space} {name}: {size} bytes in elements of {memory.element}{extra}")
+        self.declarations.append(
+            f"{memory.space} {name}: {size} bytes in elements of {memory.element}{extra}"
+        )
 
     def values(self, values: Iterable[Value]) -> str:
         return ", ".join(map(self.value, values))
@@ -91,7 +93,12 @@ class _Printer:
             case None:
                 return ""
             case Access(element, width, align, checked, operator):
-                words = [operator, f"{element}" + f"x{width}" * (width > 1), f"align {align}", "checked" * checked]
+                words = [
+                    operator,
+                    f"{element}" + f"x{width}" * (width > 1),
+                    f"align {align}",
+                    "checked" * checked,
+                ]
                 return f"[{' '.join(filter(None, words))}]"
             case Message(parts, error, formats):
                 return f"[{error.__name__ + ' ' if error else ''}{parts!r}{formats or ''}]"
@@ -124,7 +131,9 @@ class _Printer:
                     line = f"loop {self.label(head)}{start} -> {self.label(end)}"
             if self.locations and statement.location not in self.names:
                 self.declarations.append(f"{self.name(statement.location, 'at')} = {statement.location!r}")
-            self.lines.append(indent + line + (f"  ; {self.names[statement.location]}" if self.locations else ""))
+            self.lines.append(
+                indent + line + (f"  ; {self.names[statement.location]}" if self.locations else "")
+            )
             if not isinstance(statement, (Op, Jump)):
                 for index, inner in enumerate(statement.regions):
                     if index:

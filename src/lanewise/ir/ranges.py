@@ -114,8 +114,12 @@ class Ranges:
 
     def _loop(self, loop: Loop) -> None:
         guesses: dict[int, tuple[Hypothesis, Interval]] = {}
-        for index, (parameter, later) in enumerate(zip(loop.head.parameters, repeats(loop) or (), strict=False)):
-            if parameter.type.is_integer and (guess := self._guess(parameter, self.of(loop.initial[index]), later)):
+        for index, (parameter, later) in enumerate(
+            zip(loop.head.parameters, repeats(loop) or (), strict=False)
+        ):
+            if parameter.type.is_integer and (
+                guess := self._guess(parameter, self.of(loop.initial[index]), later)
+            ):
                 guesses[index] = (hypothesis := Hypothesis()), guess
                 self.defined[parameter] = Interval(guess.low, guess.high, guess.needs | {hypothesis})
         with self._scope():
@@ -166,7 +170,11 @@ class Ranges:
     def _result(self, op: Op, given: list[Interval]) -> Interval | None:
         type = op.results[0].type
         found = self.intervals.result(op.name, given, type) if type.is_integer else None
-        if found is None or op.name in ("min", "max") or (op.name == "cast" and holds(type, op.operands[0].type)):
+        if (
+            found is None
+            or op.name in ("min", "max")
+            or (op.name == "cast" and holds(type, op.operands[0].type))
+        ):
             return found
         needs = self.intervals.fits(found, type)
         return None if needs is None else Interval(found.low, found.high, needs)
@@ -174,8 +182,14 @@ class Ranges:
     def _position(self, op: Op) -> Interval:
         speculation, (narrowest, widest) = self.speculation, self.simd_widths
         if op.name in ("lane", "simd_width"):
-            return self.intervals.between(0, widest - 1) if op.name == "lane" else self.intervals.between(narrowest, widest)
-        last = speculation.combine(Step.ADD, speculation.parameter(speculation.signature.grid(op.attribute)), -1)
+            return (
+                self.intervals.between(0, widest - 1)
+                if op.name == "lane"
+                else self.intervals.between(narrowest, widest)
+            )
+        last = speculation.combine(
+            Step.ADD, speculation.parameter(speculation.signature.grid(op.attribute)), -1
+        )
         if op.name != "position":
             group = speculation.pin(speculation.signature.group(op.attribute))
             if op.name == "group_position":
@@ -203,7 +217,9 @@ class Ranges:
             case Op("and", (a, b)):
                 return together(self._proof(a, done), self._proof(b, done))
             case Op("lt" | "le" as name, (a, b)) if a.type.is_integer:
-                return self.intervals.ordered(*(self._again(each, _LOOK_BACK, done) for each in (a, b)), name == "lt")
+                return self.intervals.ordered(
+                    *(self._again(each, _LOOK_BACK, done) for each in (a, b)), name == "lt"
+                )
         return None
 
     def _learn(self, condition: Value, truth: bool, depth: int = 16) -> None:
@@ -225,7 +241,9 @@ class Ranges:
     def _order(self, a: Value, b: Value, gap: int) -> None:
         """Learn that a + gap <= b."""
         left, right, whole = self.of(a), self.of(b), self.intervals.whole(a.type)
-        self._narrow(a, Interval(whole.low, self.speculation.combine(Step.ADD, right.high, -gap), right.needs))
+        self._narrow(
+            a, Interval(whole.low, self.speculation.combine(Step.ADD, right.high, -gap), right.needs)
+        )
         self._narrow(b, Interval(self.speculation.combine(Step.ADD, left.low, gap), whole.high, left.needs))
 
     def _narrow(self, value: Value, interval: Interval) -> None:
@@ -235,11 +253,15 @@ class Ranges:
         match value.op:
             case Op("cast", (inner,)) if inner.type.is_integer and inner.type.size <= value.type.size:
                 # No two numbers are cast to the same one, so a number that both types have was not changed.
-                needs = found.needs if holds(value.type, inner.type) else self.intervals.fits(found, inner.type)
+                needs = (
+                    found.needs if holds(value.type, inner.type) else self.intervals.fits(found, inner.type)
+                )
                 if needs is not None:
                     self._narrow(inner, Interval(found.low, found.high, needs))
 
 
 def _is_integer_arithmetic(op: Op) -> bool:
     arithmetic = op.name in builtins.ELEMENTWISE or op.name == "cast"
-    return arithmetic and (op.operands[0].type.is_integer or (op.name == "cast" and op.operands[0].type.kind == "b"))
+    return arithmetic and (
+        op.operands[0].type.is_integer or (op.name == "cast" and op.operands[0].type.kind == "b")
+    )

@@ -49,7 +49,9 @@ class Speculation:
     def constant(self, number: int) -> Bound:
         key = (Step.CONSTANT, number)
         if key not in self._bounds:
-            self._bounds[key] = Bound(Step.CONSTANT, (number, 0), number, number, number, I64.wrap(number) == number)
+            self._bounds[key] = Bound(
+                Step.CONSTANT, (number, 0), number, number, number, I64.wrap(number) == number
+            )
         return self._bounds[key]
 
     def parameter(self, parameter: Parameter) -> Bound:
@@ -58,8 +60,16 @@ class Speculation:
         key, type = (parameter,), parameter.type
         if key not in self._bounds:
             step, now = Step.SIGNED if type.is_signed else Step.UNSIGNED, parameter.read(self.block)
-            least = 1 if parameter.offset < HEADER_SIZE else 0 if self.signature.is_size(parameter) else type.lowest
-            self._bounds[key] = Bound(step, (parameter.offset, type.size), now, least, type.highest, now <= I64.highest)
+            least = (
+                1
+                if parameter.offset < HEADER_SIZE
+                else 0
+                if self.signature.is_size(parameter)
+                else type.lowest
+            )
+            self._bounds[key] = Bound(
+                step, (parameter.offset, type.size), now, least, type.highest, now <= I64.highest
+            )
         return self._bounds[key]
 
     def combine(self, step: Step, a: Bound, b: Bound | int) -> Bound:
@@ -81,7 +91,9 @@ class Speculation:
             corners = [operate(x, y) for x in (a.least, a.most) for y in (b.least, b.most)]
             now, least, most = operate(a.now, b.now), min(corners), max(corners)
             small = a.small and b.small and I64.wrap(now) == now
-            self._bounds[key] = self.constant(now) if least == most else Bound(step, (a, b), now, least, most, small)
+            self._bounds[key] = (
+                self.constant(now) if least == most else Bound(step, (a, b), now, least, most, small)
+            )
         return self._bounds[key]
 
     def at_most(self, a: Bound | int, b: Bound | int) -> frozenset[Condition] | None:
@@ -102,24 +114,21 @@ class Speculation:
         self._pinned[parameter] = bound.now
         return bound.now
 
+    def decide(self, a: Bound | int, b: Bound | int) -> bool:
+        """Whether a <= b. The answer is assumed either way, so that each answer gets its own code."""
+        a, b = (self.constant(each) if isinstance(each, int) else each for each in (a, b))
+        self.assume([(a, b) if a.now <= b.now else (self.combine(Step.ADD, b, 1), a)])
+        return a.now <= b.now
+
     def is_within(self, parameter: Parameter, low: int, high: int) -> bool:
-        """Whether low <= parameter <= high. The answer is assumed either way, so that each gets its own code."""
         bound = self.parameter(parameter)
-        if bound.now < low:
-            self.assume([(bound, self.constant(low - 1))])
-        elif bound.now > high:
-            self.assume([(self.constant(high + 1), bound)])
-        else:
-            self.assume([(self.constant(low), bound), (bound, self.constant(high))])
-        return low <= bound.now <= high
+        return self.decide(low, bound) and self.decide(bound, high)
 
     def is_multiple(self, parameter: Parameter, divisor: int) -> bool:
-        """Whether a positive parameter is a multiple of `divisor`. The answer is assumed either way."""
         bound = self.parameter(parameter)
-        whole = self.combine(Step.MULTIPLY, self.combine(Step.DIVIDE, bound, divisor), divisor)
-        divides = bound.now == whole.now
-        self.assume([(bound, whole) if divides else (self.combine(Step.ADD, whole, 1), bound)])
-        return divides
+        return self.decide(
+            bound, self.combine(Step.MULTIPLY, self.combine(Step.DIVIDE, bound, divisor), divisor)
+        )
 
     def guard(self) -> Guard:
         steps: list[tuple[Step, int, int]] = []
@@ -145,7 +154,9 @@ class Speculation:
         """Of the conditions that differ only by constants, the one that implies the others."""
         tightest: dict[tuple[Bound | None, Bound | None], tuple[int, Condition]] = {}
         for condition in self._assumed:
-            (a, left), (b, right) = ((None, each.now) if each.is_constant else _split(each) for each in condition)
+            (a, left), (b, right) = (
+                (None, each.now) if each.is_constant else _split(each) for each in condition
+            )
             if (a, b) not in tightest or right - left < tightest[a, b][0]:
                 tightest[a, b] = right - left, condition
         return [condition for _, condition in tightest.values()]

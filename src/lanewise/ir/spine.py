@@ -3,7 +3,20 @@
 from __future__ import annotations
 
 from lanewise.ir import builtins
-from lanewise.ir.nodes import Construct, Function, Global, If, Jump, Label, Loop, Op, Region, Value, incoming, walk
+from lanewise.ir.nodes import (
+    Construct,
+    Function,
+    Global,
+    If,
+    Jump,
+    Label,
+    Loop,
+    Op,
+    Region,
+    Value,
+    incoming,
+    walk,
+)
 
 _PER_THREAD = frozenset({"position", "local_position", "lane"})
 
@@ -23,12 +36,13 @@ class Spine:
         self._barred: set[Construct] = set()
         self._find_barriers(function.body)
         self.constructs = set(self._barred)
-        self._owners = {construct.end: construct for construct in self._barred}
         self._sources = incoming(function.body)
         before = None
         while before != (before := (len(self.ragged), len(self._private))):
             self.taken, self.constructs = set(), set(self._barred)
-            self._visit(function.body, [])
+            found = None
+            while found != (found := len(self.constructs)):
+                self._visit(function.body, [])
             self._classify(function.body)
 
     def is_shared(self, value: Value) -> bool:
@@ -64,7 +78,7 @@ class Spine:
         if any(c.end in self.ragged or (isinstance(c, Loop) and c not in self._barred) for c in left):
             if label is not self._end:
                 self.ragged.add(label)
-        elif label is self._end or label in self._owners:
+        elif label is self._end or left[0] in self.constructs:
             self.taken.add(jump)
             self.constructs.update(left)
 
@@ -72,7 +86,9 @@ class Spine:
         for statement in walk(region):
             if isinstance(statement, Op):
                 pure = statement.name in builtins.PURE and statement.name not in _PER_THREAD
-                if statement.name != "group_any" and not (pure and self._private.isdisjoint(statement.operands)):
+                if statement.name != "group_any" and not (
+                    pure and self._private.isdisjoint(statement.operands)
+                ):
                     self._private.update(statement.results)
             elif not isinstance(statement, Jump):
                 together = statement in self.constructs

@@ -14,10 +14,13 @@ class Uniformity:
     loop that threads leave one by one is uniform, and only what they carry out of it varies.
     """
 
-    def __init__(self, function: Function, varies: Callable[[Op], bool], inputs: Iterable[Value] = ()) -> None:
+    def __init__(
+        self, function: Function, is_source: Callable[[Op], bool], inputs: Iterable[Value] = ()
+    ) -> None:
+        """`is_source` picks the operations that vary even when their operands do not."""
         self.varying: set[Value] = set(inputs)
         self.divergent: set[Label] = set()
-        self._varies = varies
+        self._is_source = is_source
         # The one jump that gives a parameter its value, or None if it is given values more than once.
         self._supplier: dict[Value, Jump | None] = {}
         before = None
@@ -27,7 +30,7 @@ class Uniformity:
     def _visit(self, region: Region, enclosing: list[Construct]) -> None:
         for statement in region:
             if isinstance(statement, Op):
-                if not self.varying.isdisjoint(statement.operands) or self._varies(statement):
+                if self._varies(statement):
                     self.varying.update(statement.results)
             elif isinstance(statement, Jump):
                 self._jump(statement, enclosing)
@@ -37,8 +40,19 @@ class Uniformity:
                 for inner in statement.regions:
                     self._visit(inner, [*enclosing, statement])
 
+    def _varies(self, op: Op) -> bool:
+        if op.name in ("simd_reduce", "simd_ballot", "group_any"):
+            return False
+        if op.name == "simd_shuffle" and op.attribute == "index":
+            return self.varying.issuperset(op.operands)
+        if op.name in ("atomic", "simd_inclusive_scan", "simd_exclusive_scan"):
+            return True
+        return not self.varying.isdisjoint(op.operands) or self._is_source(op)
+
     def _pass(self, label: Label, values: tuple[Value, ...]) -> None:
-        self.varying.update(p for p, value in zip(label.parameters, values, strict=True) if value in self.varying)
+        self.varying.update(
+            p for p, value in zip(label.parameters, values, strict=True) if value in self.varying
+        )
 
     def _jump(self, jump: Jump, enclosing: list[Construct]) -> None:
         label, repeated = jump.label, False

@@ -52,7 +52,11 @@ class _Verifier:
             elif isinstance(statement, Jump):
                 _require(statement is region[-1], statement, "is not last in its region")
                 _require(statement.label in (*self.labels, head), statement, "cannot reach its label")
-                _require(_types(statement.values) == _types(statement.label.parameters), statement, "has the wrong types")
+                _require(
+                    _types(statement.values) == _types(statement.label.parameters),
+                    statement,
+                    "has the wrong types",
+                )
                 self.reached.add(statement.label)
             else:
                 self.labels.append(statement.end)
@@ -78,7 +82,9 @@ class _Verifier:
 def _require(condition: bool, statement: Statement, complaint: str) -> None:
     if not condition:
         name = statement.name if isinstance(statement, Op) else type(statement).__name__.lower()
-        raise MalformedError(f"{name}({', '.join(map(str, _types(uses(statement))))}) {complaint}, at {statement.location}")
+        raise MalformedError(
+            f"{name}({', '.join(map(str, _types(uses(statement))))}) {complaint}, at {statement.location}"
+        )
 
 
 def _types(values: Sequence[Value]) -> tuple[Type, ...]:
@@ -97,20 +103,29 @@ def _is_well_typed(op: Op) -> bool:
         moved = value_types(attribute)
         if op.name == "atomic":
             count = {"load": 0, "compare_exchange": 2}.get(attribute.operator, 1)
-            right = attribute.operator in builtins.ATOMIC_OPERATORS and (operands[2:], results) == (moved * count, moved)
+            right = attribute.operator in builtins.ATOMIC_OPERATORS and (operands[2:], results) == (
+                moved * count,
+                moved,
+            )
         else:
             right = (operands[2:], results) == (((), moved) if op.name == "load" else (moved, ()))
         return right and operands[:2] in ((MEMORY, I64), (MEMORY, I32)) and BOOL not in moved
     match op.name, operands, results:
         case "cast", (source,), (target,):
             halves = source.is_half or target.is_half
-            return target is not BOOL and MEMORY not in (source, target) and (not halves or F32 in (source, target))
+            return (
+                target is not BOOL
+                and MEMORY not in (source, target)
+                and (not halves or F32 in (source, target))
+            )
         case "bitcast", (source,), (target,):
             return source.size == target.size and source.kind in "iuf" and target.kind in "iuf"
         case "select", (condition, a, b), (result,):
             return condition is BOOL and a is b is result
         case "simd_reduce" | "simd_inclusive_scan" | "simd_exclusive_scan", (source,), (result,):
-            known = attribute in builtins.SIMD_OPERATORS and source.kind in builtins.ELEMENTWISE[attribute].kinds
+            known = (
+                attribute in builtins.SIMD_OPERATORS and source.kind in builtins.ELEMENTWISE[attribute].kinds
+            )
             return known and source is result and not source.is_half
         case "simd_shuffle", (source, lane), (result,):
             return source is result and lane is U32 and attribute in ("index", "up", "down", "xor")

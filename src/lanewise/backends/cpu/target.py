@@ -32,6 +32,10 @@ class Target:
     cpu: str
     features: str
 
+    @property
+    def enabled(self) -> frozenset[str]:
+        return frozenset(feature[1:] for feature in self.features.split(",") if feature.startswith("+"))
+
 
 def current_target() -> Target:
     """The host, or the older processor that LANEWISE_CPU names."""

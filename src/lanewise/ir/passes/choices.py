@@ -10,7 +10,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lanewise.ir import builtins
-from lanewise.ir.nodes import Constant, Function, Memory, Op, Value, incoming, null_memory, operations, uses, walk
+from lanewise.ir.nodes import (
+    Constant,
+    Function,
+    Memory,
+    Op,
+    Value,
+    incoming,
+    null_memory,
+    operations,
+    uses,
+    walk,
+)
 from lanewise.ir.passes.rewriter import Rewriter
 from lanewise.ir.types import I64, MEMORY, POINTER, U32, U64, Type
 
@@ -58,7 +69,9 @@ class _Resolver(Rewriter):
 
     def value(self, value: Value) -> Value:
         if isinstance(value, Memory):
-            return Constant(U32, 0 if value.is_null else self.numbers.setdefault(value, len(self.numbers) + 1))
+            return Constant(
+                U32, 0 if value.is_null else self.numbers.setdefault(value, len(self.numbers) + 1)
+            )
         return super().value(value)
 
     def operation(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
@@ -89,4 +102,6 @@ class _Resolver(Rewriter):
             return self.emit("store", (memory, offset, self.apply("or", number, low)), (), access)
         (packed,) = self.emit("load", (memory, offset), (U64,), access)
         raised = self.apply("shl", self.cast(packed, I64), 64 - _OFFSET_BITS)
-        return self.cast(self.apply("shr", packed, _OFFSET_BITS), U32), self.apply("shr", raised, 64 - _OFFSET_BITS)
+        return self.cast(self.apply("shr", packed, _OFFSET_BITS), U32), self.apply(
+            "shr", raised, 64 - _OFFSET_BITS
+        )

@@ -34,7 +34,9 @@ def _is_missing(op: Op, is_native: Callable[[Op], bool]) -> bool:
 
 
 class _Expander(Rewriter):
-    def __init__(self, library: Library, is_native: Callable[[Op], bool], done: dict[Function, Function]) -> None:
+    def __init__(
+        self, library: Library, is_native: Callable[[Op], bool], done: dict[Function, Function]
+    ) -> None:
         super().__init__()
         self.library = library
         self.is_native = is_native
@@ -57,9 +59,15 @@ class _Expander(Rewriter):
             return (self.floor_division(op.name, *operands),)
         if result is F32:
             bits = self.cast(self.bitcast(operands[0], U16), U32)
-            return (self.bitcast(self.apply("shl", bits, 16) if source is BF16 else self.widen_half(bits), F32),)
+            return (
+                self.bitcast(self.apply("shl", bits, 16) if source is BF16 else self.widen_half(bits), F32),
+            )
         bits = self.bitcast(operands[0], U32)
-        return (self.bitcast(self.cast(self.narrow_half(bits) if result is F16 else self.narrow_brain(bits), U16), result),)
+        return (
+            self.bitcast(
+                self.cast(self.narrow_half(bits) if result is F16 else self.narrow_brain(bits), U16), result
+            ),
+        )
 
     def floor_division(self, name: str, a: Value, b: Value) -> Value:
         if not a.type.is_signed:
@@ -88,7 +96,9 @@ class _Expander(Rewriter):
 
     def widen_half(self, bits: Value) -> Value:
         size = self.apply("and", bits, 0x7FFF)
-        rebias = self.select(self.apply("ge", size, 0x7C00), Constant(U32, 224 << 23), Constant(U32, 112 << 23))
+        rebias = self.select(
+            self.apply("ge", size, 0x7C00), Constant(U32, 224 << 23), Constant(U32, 112 << 23)
+        )
         normal = self.apply("add", self.apply("shl", size, 13), rebias)
         subnormal = self.bitcast(self.apply("mul", self.cast(size, F32), 2.0**-24), U32)
         sign = self.apply("shl", self.apply("and", bits, 0x8000), 16)
@@ -100,6 +110,8 @@ class _Expander(Rewriter):
         significand = self.apply("or", self.apply("and", size, 0x7FFFFF), 0x800000)
         shift = self.apply("min", self.apply("sub", 126, self.apply("shr", size, 23)), 25)
         is_small = self.apply("lt", size, 113 << 23)
-        finite = self.select(is_small, self.rounded_shift(significand, shift), self.apply("min", normal, 0x7C00))
+        finite = self.select(
+            is_small, self.rounded_shift(significand, shift), self.apply("min", normal, 0x7C00)
+        )
         narrow = self.select(self.apply("gt", size, 0x7F800000), Constant(U32, 0x7E00), finite)
         return self.apply("or", self.apply("and", self.apply("shr", bits, 16), 0x8000), narrow)

@@ -18,7 +18,9 @@ class _Fuser(Rewriter):
             left, right = operands
             subtract = op.name == "sub"
             if left.op and left.op.name == "mul":
-                return (self.apply("fma", *left.op.operands, self.apply("neg", right) if subtract else right),)
+                return (
+                    self.apply("fma", *left.op.operands, self.apply("neg", right) if subtract else right),
+                )
             if right.op and right.op.name == "mul":
                 a, b = right.op.operands
                 return (self.apply("fma", a, self.apply("neg", b) if subtract else b, left),)

@@ -37,7 +37,9 @@ from lanewise.ir.spine import Spine
 from lanewise.ir.types import BOOL, U32
 
 _DIVERGED = Message(
-    ("threads of the group are waiting at different barriers; all that have not returned must reach the same one",),
+    (
+        "threads of the group are waiting at different barriers; all that have not returned must reach the same one",
+    ),
     BarrierError,
 )
 
@@ -46,7 +48,11 @@ def lockstep(function: Function) -> Function:
     """Afterwards the spine has nothing ragged, and no other statement jumps into it."""
     if not any(op.name in builtins.BARRIERS for op in operations(function.body)):
         return function
-    return simplify(simplify(promote(_Lockstep(Spine(function)).run(function))))
+    spine = Spine(function)
+    returns = (s for s in walk(function.body) if isinstance(s, Jump) and s.label is function.end)
+    if spine.taken.issuperset(returns) and spine.ragged.isdisjoint(c.end for c in spine.constructs):
+        return function
+    return simplify(simplify(promote(_Lockstep(spine).run(function))))
 
 
 class _Lockstep(Rewriter):
@@ -74,7 +80,10 @@ class _Lockstep(Rewriter):
 
     def release(self, place: object) -> None:
         waiting = self.get(self.waiting)
-        self.set(self.waiting, self.select(self.apply("eq", waiting, self.ticket(place)), Constant(U32, 0), waiting))
+        self.set(
+            self.waiting,
+            self.select(self.apply("eq", waiting, self.ticket(place)), Constant(U32, 0), waiting),
+        )
 
     def group_any(self, condition: Value) -> Value:
         return self.emit("group_any", (condition,), (BOOL,))[0]
@@ -107,7 +116,11 @@ class _Lockstep(Rewriter):
         inside: Region = []
         made: dict[Value, Variable] = {}
         for statement in statements:
-            if isinstance(statement, Op) and statement.name in builtins.PURE and made.keys().isdisjoint(statement.operands):
+            if (
+                isinstance(statement, Op)
+                and statement.name in builtins.PURE
+                and made.keys().isdisjoint(statement.operands)
+            ):
                 super().rewrite([statement])
                 continue
             inside.append(statement)
@@ -172,7 +185,9 @@ class _Lockstep(Rewriter):
     def spine_loop(self, loop: Loop) -> None:
         ragged = loop.end in self.spine.ragged
         leaving = exits(loop) | {loop.end}
-        deserted = any(isinstance(s, Jump) and s.label in leaving and s not in self.spine.taken for s in walk(loop.body))
+        deserted = any(
+            isinstance(s, Jump) and s.label in leaving and s not in self.spine.taken for s in walk(loop.body)
+        )
         # The group must not go on turning once no thread is running, as nothing may ever stop it.
         test_on_entry = self.anyone_waits and not deserted
         end, head = Label() if ragged else self.open(loop.end), self.open(loop.head)
@@ -196,7 +211,9 @@ class _Lockstep(Rewriter):
             self.append(copied)
             return end.parameters
 
-        results = self.choose(self.group_any(self.running()), enter, lambda: unused) if test_on_entry else enter()
+        results = (
+            self.choose(self.group_any(self.running()), enter, lambda: unused) if test_on_entry else enter()
+        )
         if ragged:
             self.resume(loop.end)
         else:

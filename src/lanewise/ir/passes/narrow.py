@@ -20,14 +20,21 @@ from lanewise.ir.types import BOOL, I32, Type
 
 _WRAPPING = frozenset({"add", "sub", "mul", "neg", "shl", "cast"})
 _DIVISIONS = {"div": "div", "floor_div": "div", "rem": "rem", "floor_mod": "rem"}
-_NARROWABLE = frozenset({*_WRAPPING, *_DIVISIONS, "shr", "min", "max", "abs", "and", "or", "xor", "eq", "ne", "lt", "le"})
+_NARROWABLE = frozenset(
+    {*_WRAPPING, *_DIVISIONS, "shr", "min", "max", "abs", "and", "or", "xor", "eq", "ne", "lt", "le"}
+)
 
 
 def narrow(
-    function: Function, speculation: Speculation, simd_widths: tuple[int, int], wanted: Callable[[Value], bool]
+    function: Function,
+    speculation: Speculation,
+    simd_widths: tuple[int, int],
+    wanted: Callable[[Value], bool],
 ) -> Function:
     """`simd_widths` are the least and most that the device may have, and `wanted` picks what to narrow."""
-    return _Narrower(Ranges(function, speculation, simd_widths), address_values(function), wanted).run(function)
+    return _Narrower(Ranges(function, speculation, simd_widths), address_values(function), wanted).run(
+        function
+    )
 
 
 class _Narrower(Rewriter):
@@ -54,7 +61,9 @@ class _Narrower(Rewriter):
         return value.type.is_integer and value.type.size == 8 and self.is_narrow(value)
 
     def open(self, label: Label) -> Label:
-        self.labels[label] = Label.of([I32 if self.is_wide_parameter(p) else p.type for p in self.kept(label)])
+        self.labels[label] = Label.of(
+            [I32 if self.is_wide_parameter(p) else p.type for p in self.kept(label)]
+        )
         return self.labels[label]
 
     def arguments(self, label: Label, values: Sequence[Value]) -> list[Value]:
@@ -63,7 +72,9 @@ class _Narrower(Rewriter):
 
     def bind(self, label: Label, values: Sequence[Value]) -> None:
         pairs = zip(self.kept(label), values, strict=True)
-        super().bind(label, [value if value.type is p.type else self.convert(value, p.type) for p, value in pairs])
+        super().bind(
+            label, [value if value.type is p.type else self.convert(value, p.type) for p, value in pairs]
+        )
 
     def operation(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
         if op.name == "check" and self.ranges.grant(self.ranges.proven.get(op)):
@@ -87,9 +98,13 @@ class _Narrower(Rewriter):
             for answer, (a, b), gap in ((TRUE, given, name == "lt"), (FALSE, given[::-1], name == "le")):
                 if self.ranges.conditions(self.intervals.ordered(a, b, gap)) == set():
                     return answer
-        narrowable = type.size == 8 and name in _NARROWABLE and not (name == "cast" and result.type.is_integer)
+        narrowable = (
+            type.size == 8 and name in _NARROWABLE and not (name == "cast" and result.type.is_integer)
+        )
         if name in ("shl", "shr"):
-            narrowable = narrowable and given[1].high.most < 32 and given[1].low.least >= 0 and not given[1].needs
+            narrowable = (
+                narrowable and given[1].high.most < 32 and given[1].low.least >= 0 and not given[1].needs
+            )
         narrowed = narrowable and self.is_narrow(result, *given)
         if narrowed:
             operands, type = tuple(self.convert(operand, I32) for operand in operands), I32
@@ -99,7 +114,9 @@ class _Narrower(Rewriter):
             value = self.division(name, operands[0], operands[1], given)
         else:
             matters = name in _WRAPPING and result in self.addresses and result.type.size < 8
-            exact = (narrowed and name in _WRAPPING) or (matters and self.ranges.grant(self.ranges.exact.get(op)))
+            exact = (narrowed and name in _WRAPPING) or (
+                matters and self.ranges.grant(self.ranges.exact.get(op))
+            )
             produced = result.type if name == "cast" or result.type is BOOL else type
             value = self.pure(name, operands, produced, EXACT if exact else None)
         return value if value.type is result.type else self.convert(value, result.type)
@@ -107,7 +124,12 @@ class _Narrower(Rewriter):
     def division(self, name: str, a: Value, b: Value, given: list[Interval]) -> Value:
         dividend, divisor = given
         positive, combine = self.intervals.at_least(divisor, 1), self.intervals.combine
-        if name == "floor_mod" and a.type.is_signed and divisor.low is divisor.high and not divisor.low.is_constant:
+        if (
+            name == "floor_mod"
+            and a.type.is_signed
+            and divisor.low is divisor.high
+            and not divisor.low.is_constant
+        ):
             # An index that wraps round an edge needs no division.
             lowest, highest = (combine(Step.MULTIPLY, divisor.low, factor) for factor in (-1, 2))
             near = self.intervals.within(dividend, lowest, combine(Step.ADD, highest, -1))

@@ -72,7 +72,9 @@ class _Splitter(Rewriter):
 
     def operation(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
         match op:
-            case Op("load" | "store", (Memory() as memory, Constant(value=start), *_)) if memory in self.slots:
+            case Op("load" | "store", (Memory() as memory, Constant(value=start), *_)) if (
+                memory in self.slots
+            ):
                 slots, access = self.slots[memory], op.attribute
             case _:
                 return super().operation(op, operands)

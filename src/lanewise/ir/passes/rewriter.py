@@ -137,7 +137,9 @@ class Rewriter(Builder):
     @property
     def ended(self) -> bool:
         last = self.current[-1] if self.current else None
-        return not (last is None or isinstance(last, Op) or (not isinstance(last, Jump) and last.end in self.jumps))
+        return not (
+            last is None or isinstance(last, Op) or (not isinstance(last, Jump) and last.end in self.jumps)
+        )
 
     def jump(self, label: Label, *values: Value) -> None:
         if not self.ended:

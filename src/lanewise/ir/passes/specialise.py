@@ -16,13 +16,25 @@ _SMALL_STRIDE = 4
 
 def specialise(function: Function, program: Program, speculation: Speculation) -> Function:
     signature = program.signature
-    used = {value for statement in walk(function.body) for value in uses(statement) if isinstance(value, Parameter)}
-    pinned = list(program.pinned) + [signature.group(axis) for axis in range(3) if signature.group(axis) in used]
+    used = {
+        value
+        for statement in walk(function.body)
+        for value in uses(statement)
+        if isinstance(value, Parameter)
+    }
+    pinned = list(program.pinned) + [
+        signature.group(axis) for axis in range(3) if signature.group(axis) in used
+    ]
     for index, argument in enumerate(signature.arguments):
         if isinstance(argument, Array):
-            limits = {signature.stride(index, axis): _SMALL_STRIDE * argument.dtype.itemsize for axis in range(argument.ndim)}
+            limits = {
+                signature.stride(index, axis): _SMALL_STRIDE * argument.dtype.itemsize
+                for axis in range(argument.ndim)
+            }
             limits[signature.origin(index)] = 0
-            pinned += [p for p, limit in limits.items() if p in used and speculation.is_within(p, -limit, limit)]
+            pinned += [
+                p for p, limit in limits.items() if p in used and speculation.is_within(p, -limit, limit)
+            ]
     specialiser = _Specialiser(signature, speculation)
     specialiser.values.update({p: Constant(p.type, speculation.pin(p)) for p in pinned})
     return specialiser.run(function)

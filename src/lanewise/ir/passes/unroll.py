@@ -63,7 +63,9 @@ def turns(loop: Loop, limit: int) -> int | None:
 def _worthwhile_turns(loop: Loop) -> int | None:
     inner = [statement for statement in walk(loop.body) if isinstance(statement, Loop)]
     indexes_locals = any(
-        memory.space == "thread" and not isinstance(op.operands[1], Constant) and _follows(op.operands[1], loop)
+        memory.space == "thread"
+        and not isinstance(op.operands[1], Constant)
+        and _follows(op.operands[1], loop)
         for memory, found in accesses(loop.body).items()
         for op in found
     )

@@ -1,0 +1,113 @@
+"""From a program to machine code: the CPU's own sequence of passes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from lanewise.backends.cpu import abi, jit
+from lanewise.backends.cpu.emitter import Module
+from lanewise.backends.cpu.groups import GroupScheduler
+from lanewise.backends.cpu.layout import Layout, choose_layout
+from lanewise.backends.cpu.linear import linearise
+from lanewise.backends.cpu.privatise import privatise
+from lanewise.backends.cpu.schedule import FreeScheduler
+from lanewise.backends.cpu.target import Target
+from lanewise.ir.analysis import accesses, size, writes
+from lanewise.ir.nodes import Function, Loop, Memory, Op, Parameter, Program, operations, walk
+from lanewise.ir.passes.expand import Library, expand, in_library
+from lanewise.ir.passes.lockstep import lockstep
+from lanewise.ir.passes.narrow import narrow
+from lanewise.ir.passes.pipeline import prepare, require_room, verified
+from lanewise.ir.passes.promote import promote
+from lanewise.ir.passes.rewriter import simplify
+from lanewise.ir.printer import print_function
+from lanewise.ir.speculation import Speculation
+from lanewise.ir.types import F16
+from lanewise.ir.uniformity import Uniformity
+
+MAX_THREAD_MEMORY = 256 << 10
+MAX_GROUP_MEMORY = 16 << 20
+# An output this large would push everything else out of the caches, and be gone itself before it is read.
+_STREAMED_BYTES = 16 << 20
+_LIBRARY_COST = 30
+
+
+@dataclass(frozen=True)
+class _Lowered:
+    thread: Function  # what one thread runs, before scheduling
+    layout: Layout
+    module: Module
+    speculation: Speculation
+
+
+def compile_kernel(
+    program: Program, block: bytes, library: Library, target: Target, *, general: bool = False
+) -> abi.CompiledKernel:
+    """Code for the launch in `block` and others like it; with `general`, whatever their sizes."""
+    lowered = _lower(program, Speculation(program.signature, block, general=general), library, target)
+    body = lowered.thread.body
+    arguments = [
+        (memory.argument, op)
+        for memory, ops in accesses(body).items()
+        for op in ops
+        if memory.argument is not None
+    ]
+    return abi.CompiledKernel(
+        code=jit.compile_object(lowered.module.text, target),
+        guard=lowered.speculation.guard(),
+        tile=lowered.layout.tile,
+        scratch_size=lowered.module.scratch_size,
+        cost=lowered.layout.gangs * (size(body) + _LIBRARY_COST * sum(map(in_library, operations(body)))),
+        loops=any(isinstance(statement, Loop) for statement in walk(body)),
+        sites=tuple(lowered.module.sites),
+        written=frozenset(index for index, op in arguments if writes(op)),
+        atomic=frozenset(index for index, op in arguments if op.name == "atomic"),
+    )
+
+
+def emit(kind: str, program: Program, block: bytes, library: Library, target: Target) -> str:
+    """The kernel as "ir", "llvm" or "asm"."""
+    lowered = _lower(program, Speculation(program.signature, block), library, target)
+    if kind == "ir":
+        return print_function(lowered.thread)
+    return lowered.module.text if kind == "llvm" else jit.assembly(lowered.module.text, target)
+
+
+def _lower(program: Program, speculation: Speculation, library: Library, target: Target) -> _Lowered:
+    features = target.enabled
+    function = prepare(program, speculation)
+    require_room(function, "thread", MAX_THREAD_MEMORY, "the CPU")
+    require_room(function, "group", MAX_GROUP_MEMORY, "the CPU")
+    layout = choose_layout(function, speculation, 64 if "avx512f" in features else 32)
+    # Scalars cost the same at any width, so only what varies is narrowed.
+    varying = Uniformity(function, layout.varies).varying
+    thread = verified(simplify(narrow(function, speculation, (abi.SIMD_WIDTH,) * 2, varying.__contains__)))
+    if layout.group:
+        function = verified(lockstep(thread))
+        function = promote(GroupScheduler(layout, speculation, function).schedule(function))
+    else:
+        function = FreeScheduler(layout, speculation).schedule(thread)
+    function = linearise(privatise(function, speculation), layout.width)
+
+    def is_native(op: Op) -> bool:
+        return (
+            op.name == "cast"
+            and F16 in (op.operands[0].type, op.results[0].type)
+            and not features.isdisjoint({"f16c", "neon"})
+        )
+
+    streamed = _streamed(thread, speculation) if "sse2" in features and not layout.group else []
+    module = Module(expand(function, library, is_native), program.signature, layout.width, features, streamed)
+    return _Lowered(thread, layout, module, speculation)
+
+
+def _streamed(thread: Function, speculation: Speculation) -> list[Memory]:
+    """The large arrays that are only written, and so in order that whole cache lines are likely to be."""
+    looped = {op for loop in walk(thread.body) if isinstance(loop, Loop) for op in operations(loop.body)}
+    return [
+        memory
+        for memory, ops in accesses(thread.body).items()
+        if isinstance(memory.size, Parameter)
+        and all(op.name == "store" and op not in looped for op in ops)
+        and speculation.decide(_STREAMED_BYTES, speculation.parameter(memory.size))
+    ]

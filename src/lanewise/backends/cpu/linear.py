@@ -1,0 +1,209 @@
+"""Turns accesses whose offsets are linear in the lane into accesses of whole vectors.
+
+Where linearity needs a guard, the gather stays as the fallback. Checks get the same treatment: two scalar
+comparisons stand in for a vector of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from lanewise.backends.cpu.forms import Form, Forms, uniform
+from lanewise.ir import builtins
+from lanewise.ir.analysis import address_values
+from lanewise.ir.builder import value_types
+from lanewise.ir.builtins import EXACT
+from lanewise.ir.nodes import FALSE, TRUE, Access, Function, Label, Op, Statement, Value, Variable
+from lanewise.ir.passes.promote import promote
+from lanewise.ir.passes.rewriter import Rewriter
+from lanewise.ir.types import BOOL, I64
+from lanewise.ir.uniformity import Uniformity
+
+# In elements: a stride past this reads too many vectors to beat a gather.
+_MAX_SPREAD = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Strided(Access):
+    """An access whose offset operand is lane 0's. Each further lane is `stride` bytes on."""
+
+    stride: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Fallback(Access):
+    """A gather or scatter that seldom runs, and should be short more than fast."""
+
+
+def is_source(op: Op) -> bool:
+    """For `Uniformity`, in a scheduled function."""
+    return op.name == "lane" or isinstance(op.attribute, Strided)
+
+
+def linearise(function: Function, width: int) -> Function:
+    return promote(_Lineariser(function, width).run(function))
+
+
+@dataclass(frozen=True, slots=True)
+class _Access:
+    memory: Value
+    offset: Value
+    values: tuple[Value, ...]
+    access: Access
+    form: Form
+
+
+class _Lineariser(Rewriter):
+    def __init__(self, function: Function, width: int) -> None:
+        super().__init__()
+        self.uniformity = Uniformity(function, is_source)
+        self.addresses = address_values(function)
+        self.rules = Forms(self, width)
+        self.forms: dict[Value, Form | None] = {}
+        # A label's parameter has its base and guard passed alongside it, in these variables.
+        self.passed: dict[Value, tuple[Variable, Variable]] = {}
+        self.strides: dict[Value, int | None] = {}
+        self.pending: list[_Access] = []
+
+    def form(self, value: Value) -> Form | None:
+        return self.forms.get(value) or (
+            None if value in self.uniformity.varying else uniform(self.value(value))
+        )
+
+    # Forms through labels
+
+    def tracked(self, label: Label) -> list[Value]:
+        if label in self.uniformity.divergent:
+            return []
+        varying = self.uniformity.varying
+        return [p for p in self.kept(label) if p in self.addresses and p in varying and p.type.is_integer]
+
+    def arguments(self, label: Label, values: Sequence[Value]) -> list[Value]:
+        given = dict(zip(label.parameters, values, strict=True))
+        for parameter in self.tracked(label):
+            form = self.form(given[parameter])
+            stride = self.strides.setdefault(parameter, form and form.stride)
+            base, holds = self.passed.setdefault(parameter, (Variable(I64), Variable(BOOL)))
+            if form and form.stride == stride:
+                form = self.rules.exactly(form, parameter.type)
+                self.set(base, self.rules.base(form))
+                self.set(holds, self.rules.guard(form))
+            else:
+                self.set(holds, FALSE)
+                self.strides[parameter] = None
+        return super().arguments(label, values)
+
+    def bind(self, label: Label, values: Sequence[Value]) -> None:
+        super().bind(label, values)
+        for parameter in self.tracked(label):
+            if (stride := self.strides.get(parameter)) is not None:
+                base, holds = map(self.get, self.passed[parameter])
+                self.forms[parameter] = Form({base: 1}, 0, stride, (holds,))
+        self.forms.update(
+            (p, self.form(self.copies[p]))
+            for p in label.parameters
+            if p in self.copies and p in self.addresses
+        )
+
+    # Operations
+
+    def statement(self, statement: Statement) -> None:
+        if not isinstance(statement, Op) or statement.name in ("atomic", "fence"):
+            self.flush()
+        super().statement(statement)
+
+    def operation(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
+        if op.name in ("load", "store"):
+            return self.access(op, operands)
+        if (
+            op.name == "check"
+            and op.operands[0] in self.uniformity.varying
+            and (form := self.form(op.operands[0]))
+        ):
+            passes = self.apply("and", self.rules.guard(form), self.rules.base(form, BOOL))
+            with self.when(self.apply("not", passes)):
+                return super().operation(op, operands)
+        results = super().operation(op, operands)
+        if op.name == "lane":
+            self.forms[op.results[0]] = Form(stride=1)
+        elif op.name in builtins.PURE and op.results[0] in self.addresses and self.has_form(op):
+            forms = [form for form in map(self.form, op.operands) if form]
+            if len(forms) == len(operands):
+                self.forms[op.results[0]] = self.rules.of(op, forms)
+        return results
+
+    def has_form(self, op: Op) -> bool:
+        if any(value.type.is_float for value in (*op.operands, *op.results)):
+            return False
+        if op.results[0] in self.uniformity.varying:
+            return True
+        # A uniform sum is taken apart too, so that neighbouring accesses share a base.
+        return op.name in ("add", "sub") and (op.attribute == EXACT or op.results[0].type.size == 8)
+
+    def access(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
+        (memory, offset, *values), access = operands, op.attribute
+        form = self.form(op.operands[1]) if op.operands[1] in self.uniformity.varying else None
+        form = form and self.rules.exactly(form, offset.type)
+        if form and not _is_worthwhile(form, access):
+            form = None
+        if op.name == "store" and form and abs(form.stride) > access.size:
+            self.defer(_Access(memory, offset, tuple(values), access, form))
+            return ()
+        self.flush(memory)
+        if form is None:
+            return super().operation(op, operands)
+        return self.write(op.name, _Access(memory, offset, tuple(values), access, form))
+
+    def write(self, name: str, what: _Access) -> Sequence[Value]:
+        access, form = what.access, what.form
+        fields = access.element, access.width, access.align, True
+        results = value_types(access) if name == "load" else ()
+
+        def whole() -> Sequence[Value]:
+            attribute = Strided(*fields, stride=form.stride) if form.stride else access
+            return self.emit(name, (what.memory, self.rules.base(form), *what.values), results, attribute)
+
+        def scattered() -> Sequence[Value]:
+            return self.emit(name, (what.memory, what.offset, *what.values), results, Fallback(*fields))
+
+        guard = self.rules.guard(form)
+        return whole() if guard == TRUE else self.choose(guard, whole, scattered)
+
+    # Stores to the fields of an element, such as a pixel's channels, are held back to be written as one.
+
+    def defer(self, store: _Access) -> None:
+        held = next((each for each in self.pending if each.memory is store.memory), None)
+        if held:
+            first, second = sorted((held, store), key=lambda each: each.form.constant)
+            moved = replace(
+                first.form, constant=first.form.constant + first.access.size, guards=second.form.guards
+            )
+            width = first.access.width + second.access.width
+            fits = first.access.size + second.access.size <= abs(store.form.stride)
+            if moved == second.form and first.access.element is second.access.element and fits:
+                self.pending.remove(held)
+                form = first.form.given(*second.form.guards)
+                store = _Access(
+                    store.memory,
+                    first.offset,
+                    first.values + second.values,
+                    replace(first.access, width=width),
+                    form,
+                )
+        self.flush(store.memory)
+        self.pending.append(store)
+
+    def flush(self, memory: Value | None = None) -> None:
+        for store in [each for each in self.pending if memory in (None, each.memory)]:
+            self.pending.remove(store)
+            self.write("store", store)
+
+
+def _is_worthwhile(form: Form, access: Access) -> bool:
+    step, rest = divmod(abs(form.stride), access.element.size)
+    return (
+        not rest
+        and FALSE not in form.guards
+        and (step == 0 or access.width <= step <= max(_MAX_SPREAD, 2 * access.width))
+    )

@@ -1,0 +1,251 @@
+"""Loads, stores and atomics in LLVM. Inactive lanes never write, and never read outside the object."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lanewise.backends.cpu import simd
+from lanewise.backends.cpu.arithmetic import compute
+from lanewise.backends.cpu.linear import Fallback, Strided
+from lanewise.backends.cpu.text import NON_TEMPORAL, Operand, Text, mangle, number, spell, vector
+from lanewise.ir.nodes import Access
+from lanewise.ir.types import BOOL, I64
+
+_REDUCIBLE = {"add": "add", "sub": "add", "min": "min", "max": "max", "and": "and", "or": "or", "xor": "xor"}
+
+
+@dataclass(frozen=True)
+class Place:
+    """A memory object. One with no `size` is the worker's own, and has room to read past either end.
+
+    A `streamed` one is written past the caches.
+    """
+
+    pointer: str
+    size: Operand | None
+    streamed: bool = False
+
+
+class Accessor:
+    """Writes one access, made by the lanes of `mask`."""
+
+    def __init__(
+        self, text: Text, place: Place, offset: Operand, access: Access, mask: Operand | None
+    ) -> None:
+        self.text = text
+        self.place = place
+        self.offset = offset
+        self.access = access
+        self.mask = mask
+        self.element = access.element
+        self.fields = range(0, access.size, access.element.size)
+        wide = self.element.size >= 4
+        self.has_masks = "avx512bw" in text.features or (wide and "avx2" in text.features)
+        self.has_scatter = wide and "avx512f" in text.features
+
+    def load(self) -> Sequence[Operand]:
+        text, mask = self.text, self.mask
+        if isinstance(self.access, Strided):
+            return self._load_strided(self.access.stride)
+        if not self.offset.lanes:
+            return self._load_one([self.offset])
+        if isinstance(self.access, Fallback) and not self.has_scatter:
+            return text.each_lane(mask, [self.offset], self._load_one)
+        offsets = self.offset
+        if mask and not self.has_scatter:
+            # Idle lanes repeat an active one's load, which saves a branch for each lane.
+            safe = text.extract(offsets, text.first_lane(text.bits(mask)))
+            offsets, mask = text.select(mask, offsets, text.spread(safe)), None
+        return [self._masked("gather", self._pointers(at, offsets), text.width, mask) for at in self.fields]
+
+    def store(self, values: Sequence[Operand]) -> None:
+        text = self.text
+        if isinstance(self.access, Strided):
+            self._store_strided(self.access.stride, [text.spread(value) for value in values])
+        elif not self.offset.lanes:
+            # The lanes race, and any of them may win.
+            lane = (
+                text.first_lane(text.bits(self.mask)) if any(value.lanes for value in values) else self.offset
+            )
+            self._store_one([self.offset, *(text.extract(value, lane) for value in values)])
+        elif self.has_scatter or not (self.mask or isinstance(self.access, Fallback)):
+            for at, value in zip(self.fields, values, strict=True):
+                self._masked(
+                    "scatter", self._pointers(at, self.offset), text.width, self.mask, text.spread(value)
+                )
+        else:
+            text.each_lane(self.mask, [self.offset, *values], self._store_one)
+
+    def _load_one(self, offset: list[Operand]) -> list[Operand]:
+        start = self.text.at(self.place.pointer, offset[0])
+        return [self.text.load(self.text.at(start, at), self.element) for at in self.fields]
+
+    def _store_one(self, operands: list[Operand]) -> list[Operand]:
+        start = self.text.at(self.place.pointer, operands[0])
+        for at, value in zip(self.fields, operands[1:], strict=True):
+            self.text.store(self.text.at(start, at), value)
+        return []
+
+    def _pointers(self, field: int, offsets: Operand) -> str:
+        return f"<{offsets.lanes} x ptr> align 1 {self.text.at(self.text.at(self.place.pointer, field), offsets)}"
+
+    def _masked(
+        self, name: str, pointer: str, lanes: int, mask: Operand | None, value: Operand | None = None
+    ) -> Operand:
+        """One of LLVM's masked load, store, gather and scatter."""
+        name = f"masked.{name}.{mangle(self.element, lanes)}.{f'v{lanes}' * (pointer[0] == '<')}p0"
+        mask = mask or number(BOOL, True, lanes)
+        if value:
+            return Operand(self.text.intrinsic(name, "void", value, pointer, mask), self.element)
+        loaded = self.text.intrinsic(
+            name, spell(self.element, lanes), pointer, mask, number(self.element, 0, lanes)
+        )
+        return Operand(loaded, self.element, lanes)
+
+    # A strided access covers a span of elements, from the lowest that any lane touches to the highest.
+
+    def _span(self, stride: int) -> tuple[Operand, list[list[int]]]:
+        """The span's offset, and for each field, where in the span each lane's element is."""
+        step, last = stride // self.element.size, self.text.width - 1
+        lowest = min(0, step * last)
+        places = [
+            [step * lane - lowest + field for lane in range(last + 1)] for field in range(self.access.width)
+        ]
+        return self.text.instruction("add", self.offset, lowest * self.element.size), places
+
+    def _lane_offsets(self, stride: int) -> Operand:
+        steps = vector(I64, [lane * stride for lane in range(self.text.width)])
+        return self.text.instruction("add", self.text.spread(self.offset), steps)
+
+    def _load_strided(self, stride: int) -> Sequence[Operand]:
+        text, width, size = self.text, self.text.width, self.element.size
+        start, places = self._span(stride)
+        pointer, length = text.at(self.place.pointer, start), max(places[-1]) + 1
+
+        def whole() -> list[Operand]:
+            # The last vector is moved back, to end where the span does.
+            starts = [min(at, length - width) for at in range(0, length, width)]
+            span = text.join([text.load(text.at(pointer, at * size), self.element, width) for at in starts])
+            slack = -length % width
+            return [
+                text.shuffle(span, None, [at + slack * (at >= length + slack - width) for at in each])
+                for each in places
+            ]
+
+        if self.mask is None or self.place.size is None:
+            return whole()
+        if stride == size and self.has_masks:
+            return [self._masked("load", f"ptr align 1 {pointer}", width, self.mask)]
+        room = text.instruction("sub", self.place.size, length * size)
+        inside = text.instruction(
+            "and", text.instruction("icmp sge", start, 0), text.instruction("icmp sle", start, room)
+        )
+        return text.either(
+            inside, whole, lambda: text.each_lane(self.mask, [self._lane_offsets(stride)], self._load_one)
+        )
+
+    def _store_strided(self, stride: int, values: list[Operand]) -> None:
+        text, width, mask = self.text, self.text.width, self.mask
+        start, places = self._span(stride)
+        pointer = text.at(self.place.pointer, start)
+        sources = {
+            at: field * width + lane for field, each in enumerate(places) for lane, at in enumerate(each)
+        }
+        picks = [sources.get(at) for at in range(-(-(max(sources) + 1) // width) * width)]
+        fields = text.join(values)
+        pieces = [
+            (
+                text.at(pointer, at * self.element.size),
+                text.shuffle(fields, None, picks[at : at + width]),
+                picks[at : at + width],
+            )
+            for at in range(0, len(picks), width)
+        ]
+
+        def whole() -> list[Operand]:
+            for target, piece, _ in pieces:
+                text.do(f"store {piece}, ptr {target}, align {16 if streams else 1}" + NON_TEMPORAL * streams)
+            return []
+
+        def partial() -> list[Operand]:
+            if not self.has_masks:
+                return text.each_lane(mask, [self._lane_offsets(stride), *values], self._store_one)
+            active, idle = mask or number(BOOL, True, width), number(BOOL, False, width)
+            for target, piece, chosen in pieces:
+                written = text.shuffle(
+                    active, idle, [width if pick is None else pick % width for pick in chosen]
+                )
+                self._masked("store", f"ptr align 1 {target}", width, written, piece)
+            return []
+
+        dense = abs(stride) == self.access.size
+        streams = dense and self.place.streamed and width * self.element.size >= 16
+        conditions = [text.all(mask)] if mask else []
+        if streams:
+            misaligned = text.instruction("and", text.value(f"ptrtoint ptr {pointer} to i64", I64), 15)
+            conditions.append(text.instruction("icmp eq", misaligned, 0))
+        if not dense or (
+            mask and stride == self.element.size and "avx512bw" in text.features and not streams
+        ):
+            partial()
+        elif conditions:
+            text.either(text.instruction("and", conditions[0], conditions[-1]), whole, partial)
+        else:
+            whole()
+
+    # Atomics
+
+    def atomic(self, values: Sequence[Operand]) -> Operand:
+        text, operator = self.text, self.access.operator
+        if self.offset.lanes or operator not in _REDUCIBLE:
+            return text.each_lane(self.mask, [self.offset, *values], lambda each: [self._atomic_one(*each)])[
+                0
+            ]
+        # The whole gang wants one address, so it makes one update and works out what each lane would have seen.
+        combine = _REDUCIBLE[operator]
+        old = self._atomic_one(self.offset, simd.reduce(text, combine, values[0], self.mask))
+        return compute(
+            text, operator, text.spread(old), simd.scan(text, combine, values[0], self.mask, inclusive=False)
+        )
+
+    def _atomic_one(self, offset: Operand, *values: Operand) -> Operand:
+        text, operator, type = self.text, self.access.operator, self.element
+        pointer, align = text.at(self.place.pointer, offset), f"monotonic, align {type.size}"
+        bits = [text.convert("bitcast", value, type.unsigned) for value in values]
+
+        def updated(old: Operand) -> Operand:
+            if operator == "compare_exchange":
+                same = text.instruction("icmp eq", text.convert("bitcast", old, type.unsigned), bits[0])
+                return text.select(same, values[1], old)
+            return values[0] if operator == "exchange" else compute(text, operator, old, values[0])
+
+        def swap(expected: Operand, new: Operand) -> Operand:
+            pair = text.let(f"cmpxchg ptr {pointer}, {expected}, {new} monotonic {align}")
+            return text.value(f"extractvalue {{{new.spelled}, i1}} {pair}, 0", new.type)
+
+        if self.place.size is None:
+            # No other core can see this memory.
+            old = text.load(pointer, type)
+            if operator != "load":
+                text.store(pointer, updated(old))
+            return old
+        if operator == "compare_exchange":
+            old = swap(*bits)
+        elif operator == "exchange" or (operator != "load" and type.is_integer):
+            name = (
+                "xchg"
+                if operator == "exchange"
+                else "u" * (operator[0] == "m" and not type.is_signed) + operator
+            )
+            old = text.value(f"atomicrmw {name} ptr {pointer}, {bits[0]} {align}", type.unsigned)
+        else:
+            retry, done = text.fresh("retry"), text.fresh("b")
+            text.do(f"br label %{retry}")
+            text.begin(retry)
+            old = text.value(f"load atomic {spell(type.unsigned)}, ptr {pointer} {align}", type.unsigned)
+            if operator != "load":
+                new = text.convert("bitcast", updated(text.convert("bitcast", old, type)), type.unsigned)
+                text.branch(text.instruction("icmp eq", swap(old, new), old), done, retry)
+                text.begin(done)
+        return text.convert("bitcast", old, type)
