@@ -5,17 +5,22 @@ import os
 import numpy as np
 import pytest
 
+import lanewise as lw
 from tests.support.python_generator import Generator
 from tests.support.python_source import differences
 
 COUNT = int(24 * float(os.environ.get("LANEWISE_FUZZ", "1")))
 
 
-@pytest.mark.parametrize("seed", range(COUNT))
-def test_generated_kernel_agrees_with_numpy(seed, device):
-    case = Generator(seed).case()
-    expected, found = case.reference(), case.copies()
-    case.kernel()(*found, grid=case.grid, group=case.group, device=device)
+def check(kernel, case, device):
+    found = case.copies()
+    try:
+        expected = case.reference()
+    except IndexError:
+        with pytest.raises(lw.BoundsError):
+            kernel(*found, grid=case.grid, group=case.group, device=device)
+        return
+    kernel(*found, grid=case.grid, group=case.group, device=device)
     for name, ours, theirs in zip(case.arguments, found, expected, strict=True):
         if name.startswith("out"):
             wrong = differences(ours, theirs)
@@ -23,3 +28,12 @@ def test_generated_kernel_agrees_with_numpy(seed, device):
                 f"{name} at {np.argwhere(wrong)[:4].tolist()} is {ours[wrong][:4]}, not {theirs[wrong][:4]}, "
                 f"for grid {case.grid} and group {case.group}:\n{case.text}"
             )
+
+
+@pytest.mark.parametrize("seed", range(COUNT))
+def test_generated_kernel_agrees_with_numpy(seed, device):
+    case = Generator(seed).case()
+    kernel = case.kernel()
+    check(kernel, case, device)
+    # What the compiler assumed of the first launch must not leak into this one.
+    check(kernel, case.varied(seed), device)

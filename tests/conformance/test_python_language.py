@@ -39,7 +39,7 @@ def agrees(device):
         for ours, theirs in zip(found, expected, strict=True):
             if rtol:
                 np.testing.assert_allclose(ours, theirs, rtol=rtol)
-            else:
+            elif isinstance(ours, np.ndarray):
                 np.testing.assert_array_equal(ours, theirs, strict=True)
 
     return run
@@ -282,6 +282,14 @@ def test_fields_as_attributes_and_arguments_by_value(device):
     move(particles, np.array(2, np.float32), (3, 4), total, grid=3, device=device)
     assert particles.tolist() == [(7, 10)] * 3
     assert total == 5
+
+
+def test_each_item_of_a_tuple_argument_keeps_its_type_and_name(agrees):
+    def body(i, x, mixed, pair, strong):
+        count, (scale, flag) = mixed
+        x[i] = (x[i] * scale + pair.high if flag and i < count else (2, 3)[pair.low]) + strong[0] * strong[1]
+
+    agrees(body, whole(COUNT), (20, (0.1, True)), Pair(1, 0.3), (np.int8(3), np.float32(0.7)))
 
 
 def test_compile_time_values_choose_what_is_translated(device):

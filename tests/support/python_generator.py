@@ -7,7 +7,7 @@ expressions are whatever NumPy gives.
 import itertools
 import math
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -36,6 +36,16 @@ class Case:
     def copies(self):
         """The arguments, with fresh outputs."""
         return [each.copy("K") if name.startswith("out") else each for name, each in self.arguments.items()]
+
+    def varied(self, seed):
+        """The same kernel with another scalar, and inputs cut so short that it may reach past them."""
+        choices, count = random.Random(seed), self.arguments["count"]
+        arguments = {**self.arguments, "n": choices.randint(0, 5)}
+        for name in choices.sample(["in0", "in1", "in2", "in3"], 2):
+            arguments[name] = arguments[name][
+                : choices.choice([1, 1, 1, 2, 4]) * count + choices.randint(-1, 6)
+            ]
+        return replace(self, arguments=arguments)
 
     def kernel(self):
         return lw.kernel(define(self.text, {"np": np, "lw": lw, **{name_of(kind): kind for kind in TYPES}}))

@@ -139,9 +139,10 @@ def _python_value(value: Any, what: str) -> Bound:
     if callable(value) or isinstance(value, np.dtype):
         return _static(value, what)
     dtype = values.natural_dtype(value, what)
-    if dtype.shape and dtype.itemsize > _MAX_TUPLE_BYTES:
+    if isinstance(value, tuple) and dtype.itemsize > _MAX_TUPLE_BYTES:
         raise LimitError(f"{what} is a tuple of more than {_MAX_TUPLE_BYTES} bytes. Pass it as an array.")
-    data = np.array(value, dtype).tobytes() if dtype.names else values.pack(value, dtype, what)
+    is_record = isinstance(value, np.void)
+    data = np.array(value, dtype).tobytes() if is_record else values.pack(value, dtype, what)
     return Bound(value, what, ByValue(dtype, values.is_weak(value)), data=data)
 
 

@@ -26,8 +26,11 @@ def natural_dtype(value: Any, what: str) -> np.dtype[Any]:
         return np.dtype(np.float64)
     if isinstance(value, tuple) and value:
         items = [natural_dtype(item, what) for item in value]
-        if len({item.shape for item in items}) == 1 and not any(item.base.names for item in items):
-            return np.dtype((np.result_type(*(item.base for item in items)), (len(items), *items[0].shape)))
+        if len(set(items)) == 1 and not hasattr(value, "_fields"):
+            return np.dtype((items[0].base, (len(items), *items[0].shape)))
+        # Each item keeps its own type, and its name if it has one.
+        names = getattr(value, "_fields", None) or [f"f{index}" for index in range(len(items))]
+        return np.dtype(list(zip(names, items, strict=True)), align=True)
     raise ArgumentError(
         f"{what} is {_describe(value)}. A kernel takes arrays, buffers, numbers, NumPy records, None, and "
         "tuples of numbers; for any other value, annotate the parameter with lw.Const."
@@ -71,6 +74,8 @@ def _fields(value: Any, names: tuple[str, ...], what: str) -> Mapping[str, Any]:
         value = {name: value[name] for name in value.dtype.names}
     elif isinstance(value, tuple) and hasattr(value, "_asdict"):
         value = value._asdict()
+    elif isinstance(value, tuple) and names == tuple(f"f{index}" for index in range(len(value))):
+        value = dict(zip(names, value, strict=True))
     if not isinstance(value, Mapping):
         raise ArgumentError(f"{what} is {_describe(value)}, but needs a dict or record with {list(names)}.")
     missing = [f"lacks the field {name!r}" for name in names if name not in value]

@@ -17,7 +17,7 @@ import numpy as np
 from lanewise.errors import CompileError, LimitError
 from lanewise.frontends.python import calls, hints, memory, syntax
 from lanewise.frontends.python.context import Context, Shared
-from lanewise.frontends.python.values import Refusal, Scalar, View, numbers_in, scalar_type
+from lanewise.frontends.python.values import Refusal, Scalar, View, numbers_in, rebuilt, scalar_type
 from lanewise.frontends.source import KernelParameter, Translation
 from lanewise.ir.nodes import NOWHERE, Constant, Function, Location, Memory, Program
 from lanewise.ir.signature import Array, ByValue, Signature, Static
@@ -111,11 +111,22 @@ def _by_value(context: Context, source: Memory, dtype: np.dtype[Any], offset: in
         inner = np.dtype((dtype.base, dtype.shape[1:]))
         starts = [offset + index * inner.itemsize for index in range(dtype.shape[0])]
         return tuple(_by_value(context, source, inner, start, weak) for start in starts)
+    if dtype.names and dtype.fields and weak:
+        items = [
+            _by_value(context, source, dtype[name], offset + dtype.fields[name][1], weak)
+            for name in dtype.names
+        ]
+        return rebuilt(_named_tuple(dtype.names), items)
     if dtype.names:
         record = memory.view_of(source, dtype, (), "it is passed by value")
         record.offset = Constant(I64, offset)
         return record
     return Scalar(context.load(source, Constant(I64, offset), scalar_type(dtype), checked=True)[0], weak)
+
+
+@functools.lru_cache(maxsize=64)
+def _named_tuple(fields: tuple[str, ...]) -> type[tuple[Any, ...]]:
+    return type("Argument", (tuple,), {"_fields": fields})
 
 
 @contextmanager
