@@ -1,5 +1,4 @@
 import copy
-import gc
 import pickle
 import threading
 
@@ -131,8 +130,6 @@ def test_closing_leaves_other_references_working(device):
     for use in (buffer.numpy, lambda: buffer[0], lambda: buffer.reshape(3), lambda: device.array(buffer)):
         with pytest.raises(lw.ClosedError, match=f"buffer {buffer.id}"):
             use()
-    del buffer
-    gc.collect()
     assert tail.numpy().tolist() == [2, 3]
 
 

@@ -101,7 +101,7 @@ def _lead(worker: Words, job: Job) -> None:
     count = job.units - job.unclaimed
     estimate = min(count, MAX_RATE) * job.code.rate // 1000
     began = 0
-    if estimate > _UNTIMED:
+    if estimate > _UNTIMED or (job.code.loops and count > 1):
         began = _now()
     recent = began - job.pool.last_used < _SPIN
     if estimate >= _WORTH_WAKING or (estimate >= _WORTH_SHARING and recent):
