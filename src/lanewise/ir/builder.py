@@ -118,7 +118,9 @@ class Builder:
         with self.region() as then:
             yield
             self.jump(end)
-        self.append(If(condition, then, [Jump(end)], end, location))
+        with self.region() as otherwise:
+            self.jump(end)
+        self.append(If(condition, then, otherwise, end, location))
 
     def choose(
         self,
