@@ -14,6 +14,7 @@ import numpy as np
 from lanewise.errors import ArgumentError, BufferAliasError, BufferUsageError, LimitError
 from lanewise.frontends.source import NO_DEFAULT, KernelParameter
 from lanewise.ir.signature import Argument, Array, ByValue, GroupMemory, Null, Static
+from lanewise.ir.types import I64
 from lanewise.runtime import pointers, values
 from lanewise.runtime.buffer import Buffer, Usage
 from lanewise.runtime.geometry import DEFAULT_GROUP, Geometry
@@ -31,6 +32,7 @@ from lanewise.runtime.storage import (
 # A longer list is passed as an array, so that its length does not call for a compilation of its own.
 _MAX_LIST_BYTES = 128
 _MAX_TUPLE_BYTES = 4096
+_WEAK_FLOAT, _WEAK_INTEGER = ByValue(np.dtype(np.float64), True), ByValue(np.dtype(np.int64), True)
 
 
 @dataclass(slots=True)
@@ -130,6 +132,10 @@ def _static(value: Any, what: str) -> Bound:
 
 
 def _python_value(value: Any, what: str) -> Bound:
+    if type(value) is float:
+        return Bound(value, what, _WEAK_FLOAT, data=struct.pack("<d", value))
+    if type(value) is int and I64.lowest <= value <= I64.highest:
+        return Bound(value, what, _WEAK_INTEGER, data=struct.pack("<q", value))
     if isinstance(value, list):
         try:
             array = np.array(value)

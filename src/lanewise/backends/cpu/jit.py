@@ -61,3 +61,6 @@ def _run_passes(module: Any, machine: Any) -> None:
         options.loop_unrolling = options.loop_interleaving = False
         with llvm.create_pass_builder(machine, options) as builder, builder.getModulePassManager() as passes:
             passes.run(module, builder)
+            # Closing a pass manager frees nothing: its first base class hides the method that would.
+            llvm.NewPassManager._dispose(passes)
+            passes.detach()
