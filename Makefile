@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: lavapipe demo test lint bench
 
 # make demo IMAGE=photo.jpg
 # The shell reads IMAGE from the environment, so that the path may hold spaces and quotes.
@@ -22,6 +22,10 @@ lint: .venv/installed-lint
 # make bench ARGS="cpu sine --quick"
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# A Vulkan driver for the CPU, on which the tests and benchmarks then run WebGPU.
+lavapipe:
+	$(PYTHON) tools/lavapipe.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
