@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from lanewise.errors import Error
 from lanewise.ir.nodes import Location, Message
 from lanewise.ir.types import Type
+
+
+@dataclass(frozen=True)
+class Site:
+    """A `check` or `print`, with the types of the values in its message."""
+
+    message: Message
+    types: tuple[Type, ...]
+    location: Location
 
 
 def render(message: Message, types: Sequence[Type], words: bytes) -> str:

@@ -14,8 +14,7 @@ from enum import IntEnum
 
 from lanewise.ir.builtins import MAX_MESSAGE_VALUES
 from lanewise.ir.guard import Guard
-from lanewise.ir.nodes import Location, Message
-from lanewise.ir.types import Type
+from lanewise.runtime.faults import Site as Site
 
 ENTRY = "entry"
 SIMD_WIDTH = 32
@@ -41,15 +40,6 @@ class Worker(IntEnum):
     POSITION = 5  # three words
     VALUES = 8  # each value's bits, in the low bytes of a word
     END = VALUES + MAX_MESSAGE_VALUES
-
-
-@dataclass(frozen=True)
-class Site:
-    """A `check` or `print`, with the types of the values in its message."""
-
-    message: Message
-    types: tuple[Type, ...]
-    location: Location
 
 
 @dataclass(frozen=True)
