@@ -156,3 +156,19 @@ def test_devices_are_found_by_name(device):
     assert lw.device(device.name) is lw.device(device) is device and device in lw.devices()
     with pytest.raises(lw.DeviceError, match=r"no device named 'abacus'.*'cpu'"):
         lw.device("abacus")
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, POINT])
+def test_copies_between_any_two_layouts_agree_with_numpy(device, dtype):
+    random, shape = np.random.default_rng(0), (3, 4, 5, 6)
+    host = random.integers(0, 100, shape).astype(dtype)
+    buffer = device.array(host)
+    for to, at in [
+        (np.s_[::-1], np.s_[...]),
+        (np.s_[:, 1:3, ::2, 1:], np.s_[::-1, ::2, 2:, :5]),
+        (np.s_[1], np.s_[2, :, :1]),
+        (np.s_[..., 0], np.s_[0, 0, :, 3]),
+        (np.s_[0, 0, 0, 1:2], np.s_[2, 3, 4, 5]),
+    ]:
+        buffer[to], host[to] = buffer[at], host[at].copy()
+        assert np.array_equal(buffer.numpy(), host) and np.array_equal(buffer[to].numpy(), host[to])

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.runtime.device import Device
+from lanewise.library import definition
+from lanewise.runtime.gpu import GpuDevice
 from lanewise.runtime.storage import DeviceArray, address_of
 from tests.conformance.test_arrays import *  # noqa: F403
 from tests.conformance.test_arrays import twice
@@ -23,8 +24,7 @@ def on_host(storage):
     return np.ndarray(storage.shape, storage.dtype, storage.memory, offset, storage.strides)
 
 
-class Apart(Device):
-    name = "apart"
+class Apart(GpuDevice):
     max_group_threads = 256
     identity, compile, load, launch, wait = CPU.identity, CPU.compile, CPU.load, CPU.launch, CPU.wait
 
@@ -38,16 +38,16 @@ class Apart(Device):
     def export(self, storage, **options):
         raise BufferError
 
-    def copy(self, destination, source):
-        np.copyto(on_host(destination), on_host(source))
+    def copy_range(self, destination, source):
+        on_host(destination).reshape(-1).view(np.uint8)[:] = on_host(source).reshape(-1).view(np.uint8)
 
-    fill = copy
+    upload = download = copy_range
 
     def __reduce__(self):
         return "APART"
 
 
-APART = Apart()
+APART = Apart("apart", definition)
 
 
 @pytest.fixture

@@ -19,6 +19,7 @@ from lanewise.runtime import pointers, values
 from lanewise.runtime.buffer import Buffer, Usage
 from lanewise.runtime.geometry import DEFAULT_GROUP, Geometry
 from lanewise.runtime.storage import (
+    DeviceArray,
     Storage,
     address_of,
     element_dtype,
@@ -77,6 +78,8 @@ class Binder:
             return Bound(value, what, Null())
         if isinstance(value, Buffer):
             array: Storage | None = value.storage(Usage.STORAGE, what)
+        elif isinstance(value, DeviceArray):
+            array = value
         else:
             array = None if isinstance(value, (int, float, tuple, list, dict)) else host_array(value, what)
         if parameter.kind != "any":

@@ -6,6 +6,7 @@ import math
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 import numpy as np
@@ -43,6 +44,8 @@ class Device(ABC):
     name: str
     max_group_threads: int
     dlpack_device: tuple[int, int]
+    # Held from a launch to its wait, so that no other thread's wait takes the launch's fault.
+    lock: AbstractContextManager[Any] = nullcontext()
 
     def empty(self, shape: Any, dtype: Any = np.float64, *, usage: Usage = ALL_USAGES) -> Buffer:
         """A buffer whose contents are unspecified."""

@@ -95,9 +95,10 @@ class Launch:
         for index, host in self._staged.items():
             self._device.copy(self._arrays[index], host)
         try:
-            self._device.submit(Dispatch(variant.executable, block, self._arrays))
-            if self._plan is None:
-                self._finish(variant)
+            with self._device.lock:
+                self._device.submit(Dispatch(variant.executable, block, self._arrays))
+                if self._plan is None:
+                    self._finish(variant)
         except Error:
             specialisation.reject(variant)
             raise
