@@ -7,6 +7,7 @@ import pytest
 
 import lanewise as lw
 from tests.support.python_generator import Generator
+from tests.support.python_group_generator import GroupGenerator
 from tests.support.python_source import differences
 
 COUNT = int(24 * float(os.environ.get("LANEWISE_FUZZ", "1")))
@@ -36,4 +37,19 @@ def test_generated_kernel_agrees_with_numpy(seed, device):
     kernel = case.kernel()
     check(kernel, case, device)
     # What the compiler assumed of the first launch must not leak into this one.
+    check(kernel, case.varied(seed), device)
+
+
+@lw.kernel
+def simd_width(out):
+    out[()] = lw.simd_width()
+
+
+@pytest.mark.parametrize("seed", range(COUNT // 2))
+def test_generated_group_kernel_agrees_with_numpy(seed, device):
+    width = np.zeros((), np.int32)
+    simd_width(width, grid=1, device=device)
+    case = GroupGenerator(seed, int(width)).case()
+    kernel = case.kernel()
+    check(kernel, case, device)
     check(kernel, case.varied(seed), device)

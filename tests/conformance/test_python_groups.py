@@ -120,6 +120,19 @@ def test_a_fault_before_a_barrier_does_not_hang(device):
         overrun(np.zeros(1, np.int32), grid=64, group=64, device=device)
 
 
+def test_an_integer_computed_through_a_float_crosses_a_barrier(device):
+    @lw.kernel
+    def kernel(out):
+        i = lw.position().x
+        out[i] = int(i * 0.75)
+        lw.barrier()
+        out[i] += int(i * 0.75)
+
+    out = np.zeros(70, np.int32)
+    kernel(out, grid=70, group=64, device=device)
+    np.testing.assert_array_equal(out, 2 * (np.arange(70) * 3 // 4))
+
+
 def test_positions(device):
     @lw.kernel
     def where(out):

@@ -51,7 +51,7 @@ class Case:
         return lw.kernel(define(self.text, {"np": np, "lw": lw, **{name_of(kind): kind for kind in TYPES}}))
 
     def reference(self):
-        arguments, place = self.copies(), SimpleNamespace()
+        arguments = self.copies()
 
         def atomic_add(array, index, value):
             array[index] += value
@@ -59,13 +59,20 @@ class Case:
         language = SimpleNamespace(
             **{name: getattr(lw, name) for name in ("popcount", "clz", "ctz", "mul_hi")}
         )
-        language.position, language.local, language.atomic_add = lambda: place, np.zeros, atomic_add
+        language.local, language.atomic_add = np.zeros, atomic_add
         casts = {name_of(kind): partial(cast, kind) for kind in TYPES}
-        function = define(self.text, {"np": np, "lw": language, **casts})
+        function = define(self.reference_text(), {"np": np, "lw": language, **casts})
         with np.errstate(all="ignore"):
-            for place.x, place.y, place.z in itertools.product(*map(range, self.grid)):
-                function(*arguments)
+            self.run(language, partial(function, *arguments))
         return arguments
+
+    def reference_text(self):
+        return self.text
+
+    def run(self, language, thread):
+        for position in itertools.product(*map(range, self.grid)):
+            language.position = partial(tuple, position)
+            thread()
 
 
 class Generator:
@@ -322,17 +329,20 @@ class Generator:
             "count": self.count,
         }
 
+    def body(self):
+        return self.block(3, False, self.random.randint(3, 6))
+
     def case(self):
         arguments, (width, height, depth) = self.arguments(), self.grid
         lines = [line for index in range(self.random.randint(0, 1)) for line in self.helper(f"helper{index}")]
         lines += [
             f"def kernel({', '.join(arguments)}):",
-            "    x, y, z = lw.position().x, lw.position().y, lw.position().z",
+            "    x, y, z = lw.position()",
             "    i = " + self.pick(f"x + {width} * (y + {height} * z)", f"(x * {height} + y) * {depth} + z"),
             f"    own = lw.local(4, np.{self.kinds[3].__name__})",
             "    own[:] = 2",
             *(f"    v{at} = in{at}[i]" for at in range(len(self.kinds))),
-            *self.block(3, False, self.random.randint(3, 6)),
+            *self.body(),
             *(f"    out{at}[i, 2] = v{at}" for at in range(len(self.kinds))),
         ]
         group = self.pick(None, None, None, (32, 1, 1), (7, 3, 2), (1, 1, 1), (64, 2, 1))

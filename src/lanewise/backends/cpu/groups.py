@@ -58,7 +58,7 @@ class GroupScheduler(Scheduler):
 
     def write(self, function: Function) -> None:
         with self.counted(*self.units) as unit:
-            self.group = self.digits(unit, [self.tiles(axis) for axis in range(3)])
+            self.group = [*self.digits(unit, list(map(self.tiles, range(self.layout.rank)))), ZERO, ZERO][:3]
             self.corner = [
                 self.apply("mul", *pair) for pair in zip(self.group, self.layout.tile, strict=True)
             ]
@@ -188,7 +188,10 @@ class GroupScheduler(Scheduler):
             return False
         parts = depended_on([value], {}, lambda op: not self.spine.is_shared(op.results[0]))
         own = [part for part in parts if not self.spine.is_shared(part)]
-        return len(own) <= _MAX_RECOMPUTED and all(part.op and part.op.name in builtins.PURE for part in own)
+        # Every part must be cheap too: a float part would not yet exist when this is fetched.
+        return len(own) <= _MAX_RECOMPUTED and all(
+            part.op and part.op.name in builtins.PURE and not part.type.is_float for part in own
+        )
 
     def slot(self, value: Value) -> tuple[Memory, Value]:
         lanes = self.layout.width if value in self.varying else 1
