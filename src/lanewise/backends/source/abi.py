@@ -49,6 +49,8 @@ class Status(IntEnum):
     LINES = FAULT + Record.END
 
 
+# The hardware groups along x in a folded launch: few, as the last row is partly idle.
+FOLDED_ROW = 1024
 MAX_LINES = 4096
 STATUS_HEADER_BYTES = 4 * Status.FAULT
 STATUS_BYTES = 4 * (Status.LINES + MAX_LINES * Record.END)
@@ -76,14 +78,14 @@ class Tiling:
         if not self.folded:
             return counts
         total = math.prod(counts)
-        if total > math.prod(self.limits):
+        most = FOLDED_ROW * self.limits[1] * self.limits[2]
+        if total > most:
             raise LimitError(
                 f"The grid {grid} needs {total:,} groups, and the device runs at most "
-                f"{math.prod(self.limits):,}. Split it into launches."
+                f"{most:,}. Split it into launches."
             )
-        z = -(-total // (self.limits[0] * self.limits[1]))
-        y = -(-total // (self.limits[0] * z))
-        return -(-total // (y * z)), y, z
+        rows = -(-total // FOLDED_ROW)
+        return FOLDED_ROW, min(rows, self.limits[1]), -(-rows // self.limits[1])
 
 
 @dataclass(frozen=True)
@@ -130,7 +132,7 @@ class SourceKernel:
         return any(site.message.error is None for site in self.sites)
 
     def parameters(self, block: bytes, tag: int = 0) -> bytes:
-        """The parameter block of a launch. `tag` is a uint32 that tells this kernel's records from others'."""
+        """The parameter block of a launch. `tag` is a uint32 that marks this kernel's records."""
         source = block + tag.to_bytes(8, "little") + self.calculation.results(block)
         packed = bytearray(self.parameter_size)
         for field in self.fields:

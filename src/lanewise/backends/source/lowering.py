@@ -1,0 +1,82 @@
+"""From a program to what one hardware thread runs: the sequence of passes that the GPUs share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from lanewise.backends.source.abi import Tiling
+from lanewise.backends.source.hoist import hoist
+from lanewise.backends.source.host import Calculation
+from lanewise.backends.source.placement import Hardware, Placement
+from lanewise.backends.source.reports import Reports, stop_at_faults
+from lanewise.ir.analysis import accesses, writes
+from lanewise.ir.nodes import Function, Memory, Op, Program
+from lanewise.ir.passes.expand import Library, expand
+from lanewise.ir.passes.lockstep import lockstep
+from lanewise.ir.passes.narrow import narrow
+from lanewise.ir.passes.pipeline import prepare, require_room, verified
+from lanewise.ir.passes.rewriter import simplify
+from lanewise.ir.speculation import Speculation
+from lanewise.runtime.faults import Site
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """In `function`, every thread of a group reaches every `barrier` and `group_any`.
+
+    - The positions left are int32s and are the hardware's own: `local_position` and `group_position` along
+      a hardware axis, `lane` and `simd_width`.
+    - No `check` or `print` is left. They call cold functions that write uint32s to `status`, a device memory
+      object that is no argument. Other functions that stay calls are pure.
+    - A `Parameter` may lie past the end of the launch block, where the tag and the `calculation`'s results are.
+
+    `arrays` are the memory objects of the arguments to bind. A dialect's own passes may go on assuming
+    things through `speculation`.
+    """
+
+    function: Function
+    speculation: Speculation
+    tiling: Tiling
+    arrays: tuple[Memory, ...]
+    written: frozenset[int]
+    atomic: frozenset[int]
+    status: Memory
+    sites: tuple[Site, ...]
+    calculation: Calculation
+
+
+def lower(
+    program: Program,
+    block: bytes,
+    library: Library,
+    hardware: Hardware,
+    is_native: Callable[[Op], bool],
+    *,
+    general: bool = False,
+) -> Lowered:
+    """`is_native` says which library operations and half-precision casts the language has itself."""
+    speculation = Speculation(program.signature, block, general=general)
+    function = prepare(program, speculation)
+    require_room(function, "thread", hardware.max_thread_memory, hardware.name)
+    require_room(function, "group", hardware.max_group_memory, hardware.name)
+    placement = Placement(function, speculation, hardware)
+    function = verified(simplify(narrow(function, speculation, hardware.simd_widths, lambda _: True)))
+    found = {memory: ops for memory, ops in accesses(function.body).items() if memory.argument is not None}
+    uses = [(memory.argument or 0, op) for memory, ops in found.items() for op in ops]
+
+    reports = Reports(program.signature, placement.type)
+    function = verified(lockstep(verified(simplify(stop_at_faults(placement.confine(function))))))
+    function = verified(placement.place(reports.run(function)))
+    function, calculation = hoist(function, program.signature)
+    return Lowered(
+        function=verified(simplify(expand(verified(simplify(function)), library, is_native))),
+        speculation=speculation,
+        tiling=placement.tiling,
+        arrays=tuple(sorted(found, key=lambda memory: memory.argument or 0)),
+        written=frozenset(index for index, op in uses if writes(op)),
+        atomic=frozenset(index for index, op in uses if op.name == "atomic"),
+        status=reports.status,
+        sites=tuple(reports.sites),
+        calculation=calculation,
+    )
