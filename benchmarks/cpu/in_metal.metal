@@ -77,7 +77,7 @@ kernel void nbody(device const float* x, device const float* y, device const flo
     float ax = 0, ay = 0, az = 0;
     for (uint j = 0; j < count; j++) {
         float dx = x[j] - x[i], dy = y[j] - y[i], dz = z[j] - z[i];
-        float inverse = rsqrt(dx * dx + dy * dy + dz * dz + 0.01f);
+        float inverse = fast::rsqrt(dx * dx + dy * dy + dz * dz + 0.01f);
         float pull = mass[j] * inverse * inverse * inverse;
         ax += dx * pull;
         ay += dy * pull;

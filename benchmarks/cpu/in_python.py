@@ -76,7 +76,8 @@ def nbody(x, y, z, mass, out):
     ax = ay = az = np.float32(0)
     for j in range(len(x)):
         dx, dy, dz = x[j] - x[i], y[j] - y[i], z[j] - z[i]
-        inverse = lw.rsqrt(dx * dx + dy * dy + dz * dz + 0.01)
+        # Numba's fastmath and OpenCL's rsqrt are approximate too.
+        inverse = lw.fast_rsqrt(dx * dx + dy * dy + dz * dz + 0.01)
         pull = mass[j] * inverse * inverse * inverse
         ax += dx * pull
         ay += dy * pull

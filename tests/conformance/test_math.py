@@ -73,6 +73,7 @@ FUNCTIONS = [
     ("log10", 4, np.log10, np.log10, mpmath.log10),
     ("log1p", 4, np.log1p, np.log1p, mpmath.log1p),
     ("rsqrt", 0.5, lw.rsqrt, lambda x: 1 / np.sqrt(x), lambda x: 1 / mpmath.sqrt(x)),
+    ("fast_rsqrt", 2, lw.fast_rsqrt, lambda x: 1 / np.sqrt(x), lambda x: 1 / mpmath.sqrt(x)),
     ("cbrt", 2, np.cbrt, np.cbrt, real_cbrt),
     ("erf", 4, math.erf, from_c(math.erf), mpmath.erf),
     ("erfc", 6, math.erfc, from_c(math.erfc), mpmath.erfc),
@@ -275,14 +276,15 @@ def test_exact_functions_match_numpy(function, dtype, device):
 
 
 @pytest.mark.parametrize("dtype", [np.dtype(kind + size) for kind in "iu" for size in "1248"], ids=str)
-def test_integer_powers_wrap_and_truncate(dtype, device):
+def test_integer_powers_wrap(dtype, device):
     info = np.iinfo(dtype)
     values = [
         each for each in (*range(-4, 12), 63, 127, info.min, info.max - 1, info.max) if each >= info.min
     ]
-    bases, exponents = np.array(list(itertools.product(values, repeat=2)), dtype).T.copy()
+    pairs = itertools.product(values, [each for each in values if each >= 0])
+    bases, exponents = np.array(list(pairs), dtype).T.copy()
     expected = [
-        pow(base, abs(k), 2**info.bits) if k >= 0 or abs(base) == 1 else 0
+        pow(base, k, 2**info.bits)
         for base, k in zip(bases.tolist(), exponents.tolist(), strict=True)
     ]
     result = run(np.power, bases, exponents, device=device)

@@ -26,6 +26,7 @@ def test_math(device):
         "fast::exp(x) * log(abs(y))": np.exp(X) * np.log(abs(Y)),
         "pow(fabs(x), y) + powr(2, y)": abs(X) ** Y + 2**Y,
         "atan2(x, y) + tanh(x)": np.arctan2(X, Y) + np.tanh(X),
+        "fast::rsqrt(x * x + 1) + precise::rsqrt(4.0f)": 1 / np.sqrt(X * X + 1) + 0.5,
         "rsqrt(x * x + 1) + sqrt(4)": 1 / np.sqrt(X * X + 1) + 2,
         "fmod(x, y) + fdim(x, y)": np.fmod(X, Y) + np.maximum(X - Y, 0),
         "floor(x) + 10 * ceil(y) + 100 * trunc(x)": np.floor(X) + 10 * np.ceil(Y) + 100 * np.trunc(X),

@@ -108,13 +108,15 @@ def live_values(function: Function, sources: dict[Value, list[Value]]) -> set[Va
     return depended_on(roots, sources)
 
 
-def address_values(function: Function) -> set[Value]:
-    """The integers and conditions from which offsets and checks are computed."""
+def address_values(function: Function, *, branches: bool = False) -> set[Value]:
+    """The integers and conditions from which offsets and checks are computed, and `branches` if asked."""
     roots = [
         op.operands[op.name != "check"]
         for op in operations(function.body)
         if op.name in builtins.ACCESSES or op.name == "check"
     ]
+
+    roots += [each.condition for each in walk(function.body) if isinstance(each, If)] if branches else []
 
     def through(op: Op) -> bool:
         return op.name in builtins.PURE and not any(operand.type.is_float for operand in op.operands)

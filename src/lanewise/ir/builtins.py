@@ -56,6 +56,8 @@ ELEMENTWISE: dict[str, Builtin] = {
         "log log2 log10 log1p rsqrt cbrt erf erfc lgamma tgamma round",
         Builtin(1, "f", library=True),
     ),
+    # Within 2 ULP, where rsqrt is correctly rounded.
+    "fast_rsqrt": Builtin(1, "f", library=True),
     **_each("atan2 hypot nextafter", Builtin(2, "f", library=True)),
     # An integer to a negative power is the truncated quotient: 0, unless the base is 1 or -1.
     "pow": Builtin(2, "iuf", library=True),

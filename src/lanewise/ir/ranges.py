@@ -8,7 +8,7 @@ from functools import reduce
 
 from lanewise.ir import builtins
 from lanewise.ir.algebra import holds
-from lanewise.ir.analysis import repeats
+from lanewise.ir.analysis import exits, is_visible_before, repeats
 from lanewise.ir.guard import Step
 from lanewise.ir.intervals import Hypothesis, Interval, Intervals, Needs, together
 from lanewise.ir.nodes import Block, Constant, Function, If, Jump, Label, Loop, Op, Parameter, Region, Value
@@ -114,12 +114,9 @@ class Ranges:
 
     def _loop(self, loop: Loop) -> None:
         guesses: dict[int, tuple[Hypothesis, Interval]] = {}
-        for index, (parameter, later) in enumerate(
-            zip(loop.head.parameters, repeats(loop) or (), strict=False)
-        ):
-            if parameter.type.is_integer and (
-                guess := self._guess(parameter, self.of(loop.initial[index]), later)
-            ):
+        for index, later in enumerate(repeats(loop) or ()):
+            parameter, first = loop.head.parameters[index], loop.initial[index]
+            if parameter.type.is_integer and (guess := self._guess(loop, parameter, self.of(first), later)):
                 guesses[index] = (hypothesis := Hypothesis()), guess
                 self.defined[parameter] = Interval(guess.low, guess.high, guess.needs | {hypothesis})
         with self._scope():
@@ -129,22 +126,45 @@ class Ranges:
             hypothesis.needs = found and self.intervals.within(found, guess.low, guess.high)
         self._join(loop.end)
 
-    def _guess(self, parameter: Value, initial: Interval, later: Value) -> Interval | None:
-        """An interval that a loop's parameter may well stay in, from the way in which it steps."""
-        while later.op and later.op.name == "cast":
-            later = later.op.operands[0]
-        if later.op is None or len(later.op.operands) != 2:
+    def _guess(self, loop: Loop, parameter: Value, initial: Interval, later: Value) -> Interval | None:
+        """An interval that a loop's parameter may well stay in, from how it steps and where it stops."""
+        stepper = _uncast(later).op
+        if stepper is None or len(stepper.operands) != 2 or not stepper.operands[1].type.is_integer:
             return None
-        whole, name, step = self.intervals.whole(parameter.type), later.op.name, later.op.operands[1]
-        falls = name == "sub" or (name == "add" and step.type.is_integer and self.of(step).high.now < 0)
-        if falls:
-            return Interval(whole.low, initial.high, initial.needs)
-        if name in ("add", "mul", "shl"):
-            return Interval(initial.low, whole.high, initial.needs)
+        name, step = stepper.name, self._invariant(stepper.operands[1], loop)
         natural = self.intervals.at_least(initial, 0)
         if name in ("shr", "div", "floor_div") and natural is not None:
             return Interval(self.speculation.constant(0), initial.high, natural)
+        if name not in ("add", "sub", "mul", "shl"):
+            return None
+        falls = name == "sub" or (name == "add" and step is not None and step.high.now < 0)
+        reach = self.intervals.whole(parameter.type)
+        limit = self._limit(loop, parameter, falls)
+        past = limit and step and self.intervals.result(name, (limit, step), parameter.type)
+        if past and self.intervals.fits(past, parameter.type) is not None:
+            reach = self.intervals.union(initial, past)
+        needs = initial.needs | reach.needs
+        return Interval(reach.low, initial.high, needs) if falls else Interval(initial.low, reach.high, needs)
+
+    def _limit(self, loop: Loop, parameter: Value, falls: bool) -> Interval | None:
+        """What a test that leaves the loop compares its parameter with, on the side that it moves to."""
+        for branch in loop.body:
+            if isinstance(branch, If) and exits(branch):
+                stays = isinstance(branch.then[-1], Jump) and branch.then[-1].label is branch.end
+                for a, b, _ in _orderings(branch.condition, stays):
+                    moving, fixed = (b, a) if falls else (a, b)
+                    if _uncast(moving) is parameter and (limit := self._invariant(fixed, loop)):
+                        return limit
         return None
+
+    def _invariant(self, value: Value, loop: Loop, depth: int = 4) -> Interval | None:
+        """The interval of a value that is the same in every turn of a loop, found before entering it."""
+        if is_visible_before(value, loop.head) and value not in loop.head.parameters:
+            return self.of(value)
+        if value.op is None or not depth or not _is_integer_arithmetic(value.op):
+            return None
+        given = [found for each in value.op.operands if (found := self._invariant(each, loop, depth - 1))]
+        return self._result(value.op, given) if len(given) == len(value.op.operands) else None
 
     def _operation(self, op: Op) -> None:
         if op.name == "check":
@@ -222,21 +242,9 @@ class Ranges:
                 )
         return None
 
-    def _learn(self, condition: Value, truth: bool, depth: int = 16) -> None:
-        match condition.op:
-            case Op("not", (inner,)) if depth:
-                self._learn(inner, not truth, depth - 1)
-            case Op("and" | "or" as name, operands) if depth and truth == (name == "and"):
-                for operand in operands:
-                    self._learn(operand, truth, depth - 1)
-            case Op("lt" | "le" as name, (a, b)) if a.type.is_integer:
-                self._order(*((a, b) if truth else (b, a)), int(truth == (name == "lt")))
-            case Op("eq" | "ne" as name, (a, b)) if a.type.is_integer:
-                if truth == (name == "eq"):
-                    self._order(a, b, 0)
-                    self._order(b, a, 0)
-                elif isinstance(b, Constant) and self.of(a).low.least == b.value and not self.of(a).needs:
-                    self._order(b, a, 1)
+    def _learn(self, condition: Value, truth: bool) -> None:
+        for a, b, gap in _orderings(condition, truth):
+            self._order(a, b, gap)
 
     def _order(self, a: Value, b: Value, gap: int) -> None:
         """Learn that a + gap <= b."""
@@ -265,3 +273,25 @@ def _is_integer_arithmetic(op: Op) -> bool:
     return arithmetic and (
         op.operands[0].type.is_integer or (op.name == "cast" and op.operands[0].type.kind == "b")
     )
+
+
+def _uncast(value: Value) -> Value:
+    while value.op and value.op.name == "cast":
+        value = value.op.operands[0]
+    return value
+
+
+def _orderings(condition: Value, truth: bool, depth: int = 16) -> Iterator[tuple[Value, Value, int]]:
+    """Each (a, b, gap) for which a + gap <= b, when a condition is true or is false."""
+    match condition.op:
+        case Op("not", (inner,)) if depth:
+            yield from _orderings(inner, not truth, depth - 1)
+        case Op("and" | "or" as name, operands) if depth and truth == (name == "and"):
+            for operand in operands:
+                yield from _orderings(operand, truth, depth - 1)
+        case Op("lt" | "le" as name, (a, b)) if a.type.is_integer:
+            yield (a, b, int(name == "lt")) if truth else (b, a, int(name == "le"))
+        case Op("eq" | "ne" as name, (a, b)) if a.type.is_integer and truth == (name == "eq"):
+            yield from ((a, b, 0), (b, a, 0))
+        case Op("eq" | "ne", (a, Constant() as b)) if a.type.is_integer and b.value == a.type.lowest:
+            yield b, a, 1

@@ -101,6 +101,7 @@ class Speculation:
         a, b = (self.constant(each) if isinstance(each, int) else each for each in (a, b))
         if _always(a, b):
             return frozenset()
+        b = self.constant(I64.highest) if b.least > I64.highest else b
         return frozenset({(a, b)}) if a.now <= b.now and a.small and b.small and not self.general else None
 
     def assume(self, conditions: Iterable[Condition]) -> None:

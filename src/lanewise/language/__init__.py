@@ -2,7 +2,7 @@
 
 from lanewise.language.markers import Const
 from lanewise.language.markers import cold as cold
-from lanewise.language.numbers import bitcast, clz, ctz, fma, mul_hi, popcount, rsqrt
+from lanewise.language.numbers import bitcast, clz, ctz, fast_rsqrt, fma, mul_hi, popcount, rsqrt
 from lanewise.language.threads import (
     atomic_add,
     atomic_and,
@@ -58,6 +58,7 @@ __all__ = [
     "bitcast",
     "clz",
     "ctz",
+    "fast_rsqrt",
     "fence",
     "fma",
     "grid_size",

@@ -17,7 +17,7 @@ from lanewise.ir.nodes import Function
 from lanewise.ir.types import Type
 
 _MODULES = {
-    "algebraic": "rsqrt hypot round nextafter",
+    "algebraic": "rsqrt fast_rsqrt hypot round nextafter",
     "division": "rem floor_div floor_mod",
     "error_function": "erf erfc",
     "exponential": "exp exp2 exp10 expm1 sinh cosh tanh",

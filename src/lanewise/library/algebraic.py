@@ -19,6 +19,10 @@ def rsqrt(x: Real, form: Form) -> Real:
     return guess if math.isnan(residual) else fma(residual, guess * form.BELOW_HALF, guess)
 
 
+def fast_rsqrt(x: Real, form: Form) -> Real:
+    return 1 / np.sqrt(x)
+
+
 def hypot(x: Real, y: Real, form: Form) -> Real:
     x, y = abs(x), abs(y)
     larger, smaller = x if x > y else y, y if x > y else x

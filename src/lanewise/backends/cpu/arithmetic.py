@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lanewise.backends.cpu.text import Operand, Text, mangle, number, spell
-from lanewise.ir.types import BOOL, F16, F32, F64, I32, Type
+from lanewise.ir.types import BOOL, F16, F32, F64, I16, I32, Type
 
 _INSTRUCTIONS = {"add", "sub", "mul", "and", "or", "xor"}
 _FLOAT_INTRINSICS = {"abs": "fabs", "rint": "roundeven"} | {
@@ -80,6 +80,8 @@ def _float(text: Text, name: str, operands: tuple[Operand, ...]) -> Operand:
         return _intrinsic(text, _FLOAT_INTRINSICS[name], *operands)
     if name in _FLOAT_TESTS:
         return text.instruction(f"fcmp {_FLOAT_TESTS[name]}", a, b)
+    if name == "fast_rsqrt":
+        return _fast_rsqrt(text, a)
     if name == "neg":
         return text.value(f"fneg {a}", a.type, a.lanes)
     if name not in ("min", "max", "fmin", "fmax"):
@@ -91,6 +93,22 @@ def _float(text: Text, name: str, operands: tuple[Operand, ...]) -> Operand:
     plain = text.select(text.instruction(f"fcmp o{order}", a, b), a, b)
     tested = b if name[0] == "f" else a
     return text.select(text.instruction("fcmp uno", tested, tested), a, plain)
+
+
+def _fast_rsqrt(text: Text, a: Operand) -> Operand:
+    one = number(a.type, 1, a.lanes)
+    if a.type is not F32 or a.lanes < 16 or "avx512f" not in text.features:
+        return text.instruction("fdiv", one, _intrinsic(text, "sqrt", a))
+    parts = [text.shuffle(a, None, range(at, at + 16)) for at in range(0, a.lanes, 16)]
+    name, everywhere = "x86.avx512.rsqrt14.ps.512", number(I16, -1)
+    guess = text.join([Operand(text.intrinsic(name, p.spelled, p, p, everywhere), F32, 16) for p in parts])
+    # One step of Newton's method takes 14 bits to 23. Its residual is NaN for zero and infinity.
+    root = compute(text, "neg", text.instruction("fmul", a, guess))
+    residual = _intrinsic(text, "fma", root, guess, one)
+    better = _intrinsic(
+        text, "fma", text.instruction("fmul", guess, number(F32, 0.5, a.lanes)), residual, guess
+    )
+    return text.select(text.instruction("fcmp ord", residual, residual), better, guess)
 
 
 def _shift(text: Text, name: str, a: Operand, count: Operand) -> Operand:

@@ -20,6 +20,7 @@ from lanewise.ir.passes.narrow import narrow
 from lanewise.ir.passes.pipeline import prepare, require_room, verified
 from lanewise.ir.passes.promote import promote
 from lanewise.ir.passes.rewriter import simplify
+from lanewise.ir.passes.unroll import unroll
 from lanewise.ir.printer import print_function
 from lanewise.ir.speculation import Speculation
 from lanewise.ir.types import F16
@@ -39,6 +40,15 @@ class _Lowered:
     module: Module
     speculation: Speculation
 
+    @property
+    def loops(self) -> bool:
+        return any(isinstance(statement, Loop) for statement in walk(self.thread.body))
+
+    @property
+    def is_simple(self) -> bool:
+        """Whether there are no loads that LLVM could hoist out of a loop or carry across a barrier."""
+        return not self.loops and not self.layout.group
+
 
 def compile_kernel(
     program: Program, block: bytes, library: Library, target: Target, *, general: bool = False
@@ -53,12 +63,12 @@ def compile_kernel(
         if memory.argument is not None
     ]
     return abi.CompiledKernel(
-        code=jit.compile_object(lowered.module.text, target),
+        code=jit.compile_object(lowered.module.text, target, quick=lowered.is_simple),
         guard=lowered.speculation.guard(),
         tile=lowered.layout.tile,
         scratch_size=lowered.module.scratch_size,
         cost=lowered.layout.gangs * (size(body) + _LIBRARY_COST * sum(map(in_library, operations(body)))),
-        loops=any(isinstance(statement, Loop) for statement in walk(body)),
+        loops=lowered.loops,
         sites=tuple(lowered.module.sites),
         written=frozenset(index for index, op in arguments if writes(op)),
         atomic=frozenset(index for index, op in arguments if op.name == "atomic"),
@@ -70,7 +80,11 @@ def emit(kind: str, program: Program, block: bytes, library: Library, target: Ta
     lowered = _lower(program, Speculation(program.signature, block), library, target)
     if kind == "ir":
         return print_function(lowered.thread)
-    return lowered.module.text if kind == "llvm" else jit.assembly(lowered.module.text, target)
+    return (
+        lowered.module.text
+        if kind == "llvm"
+        else jit.assembly(lowered.module.text, target, quick=lowered.is_simple)
+    )
 
 
 def _lower(program: Program, speculation: Speculation, library: Library, target: Target) -> _Lowered:
@@ -85,16 +99,15 @@ def _lower(program: Program, speculation: Speculation, library: Library, target:
     if layout.group:
         function = verified(lockstep(thread))
         function = promote(GroupScheduler(layout, speculation, function).schedule(function))
+        # With the gang's number known, tests of the local position fold away.
+        function = unroll(function)
     else:
         function = FreeScheduler(layout, speculation).schedule(thread)
     function = linearise(privatise(function, speculation), layout.width)
 
     def is_native(op: Op) -> bool:
-        return (
-            op.name == "cast"
-            and F16 in (op.operands[0].type, op.results[0].type)
-            and not features.isdisjoint({"f16c", "neon"})
-        )
+        converts_half = op.name == "cast" and F16 in (op.operands[0].type, op.results[0].type)
+        return op.name == "fast_rsqrt" or (converts_half and not features.isdisjoint({"f16c", "neon"}))
 
     streamed = _streamed(thread, speculation) if "sse2" in features and not layout.group else []
     module = Module(expand(function, library, is_native), program.signature, layout.width, features, streamed)

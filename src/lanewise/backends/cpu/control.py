@@ -5,11 +5,12 @@ No code with an effect runs with an empty mask, so whatever is uniform can be do
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lanewise.backends.cpu.linear import Fallback
-from lanewise.backends.cpu.text import LIKELY, Operand, Text, literal, number, spell
+from lanewise.backends.cpu.text import LIKELY, UNLIKELY, Operand, Text, literal, number, spell
 from lanewise.ir import builtins
 from lanewise.ir.analysis import exits
 from lanewise.ir.nodes import Constant, Construct, If, Jump, Label, Loop, Op, Region, Undefined, Value
@@ -158,8 +159,7 @@ class Control:
     def _branch(self, branch: If, idle: str) -> None:
         text, entry = self.text, self.mask
         labels = text.fresh("b"), text.fresh("b")
-        guards = any(isinstance(s, Op) and isinstance(s.attribute, Fallback) for s in branch.otherwise[-2:])
-        text.branch(self.operand(branch.condition), *labels, LIKELY * guards)
+        text.branch(self.operand(branch.condition), *labels, LIKELY * _is_rare(branch.otherwise))
         for label, arm in zip(labels, branch.regions, strict=True):
             text.begin(label)
             self.mask = entry
@@ -168,21 +168,31 @@ class Control:
     def _split(self, branch: If, end: str) -> None:
         text, entry, condition = self.text, self.mask, self.operand(branch.condition)
         masks = text.restrict(entry, condition), text.restrict(entry, text.instruction("xor", condition, -1))
-        for self.mask, arm, after in zip(masks, branch.regions, (text.fresh("b"), end), strict=True):
+        # A rare arm goes last, so that the usual one neither waits for it nor merges with it.
+        arms = sorted(zip(masks, branch.regions, strict=True), key=lambda pair: _is_rare(pair[1]))
+        longest = math.inf if _is_rare(arms[1][1]) else _MAX_UNSKIPPED
+        for (self.mask, arm), after in zip(arms, (text.fresh("b"), end), strict=True):
             assert self.mask
-            if not self._is_harmless(arm):
+            if len(arm) > longest or not _is_harmless(arm):
                 taken = text.fresh("b")
-                text.branch(text.any(self.mask), taken, after)
+                text.branch(text.any(self.mask), taken, after, UNLIKELY * _is_rare(arm))
                 text.begin(taken)
             self.region(arm, after)
             if after is not end:
                 text.begin(after)
 
-    def _is_harmless(self, arm: Region) -> bool:
-        """Whether an arm can run with no lane active."""
-        *work, last = arm
-        return (
-            len(work) <= _MAX_UNSKIPPED
-            and all(isinstance(each, Op) and each.name in builtins.PURE for each in work)
-            and isinstance(last, Jump)
-        )
+
+def _is_rare(arm: Region) -> bool:
+    return any(
+        isinstance(each, Op)
+        and (isinstance(each.attribute, Fallback) or (each.name == "call" and each.attribute.cold))
+        for each in arm
+    )
+
+
+def _is_harmless(arm: Region) -> bool:
+    """Whether an arm can run with no lane active."""
+    *work, last = arm
+    return isinstance(last, Jump) and all(
+        isinstance(each, Op) and each.name in builtins.PURE for each in work
+    )

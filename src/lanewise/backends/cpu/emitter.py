@@ -20,14 +20,12 @@ from lanewise.ir.signature import Signature
 from lanewise.ir.types import BOOL, I64, U64
 from lanewise.ir.uniformity import Uniformity
 
-# Idle lanes may read this far past either end of the scratch memory's objects.
-_SCRATCH_MARGIN = 64 * 16 * 8
 _UNPOLLED_TURNS = 32
 _ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" "no-builtins"'
 
 
 class Module:
-    """`text` is the LLVM. The objects in `streamed` are written past the caches."""
+    """`text` is the LLVM. The objects in `streamed` are written past the caches, and if there are any, the rest are prefetched."""
 
     def __init__(
         self,
@@ -60,7 +58,7 @@ class Module:
         # Without that promise, LLVM keeps accesses in order round the fences and atomics that publish them.
         publishes = any(op.name == "fence" for op in operations(function.body))
         parameters, arguments = [], []
-        for index, memory in enumerate(accesses(function.body)):
+        for index, (memory, ops) in enumerate(accesses(function.body).items()):
             own = memory.space == "group"
             limit = (
                 None
@@ -69,9 +67,11 @@ class Module:
                 if isinstance(memory.size, int)
                 else body.operand(memory.size)
             )
-            body.places[memory] = Place(f"%m{index}", limit, memory in streamed)
+            body.places[memory] = Place(
+                f"%m{index}", limit, memory in streamed, bool(streamed) and memory.space == "device"
+            )
             parameters.append(f", ptr {'noalias' * (own or not publishes)} %m{index}")
-            arguments.append(f", ptr {self._address(entry, memory, signature)}")
+            arguments.append(f", ptr {self._address(entry, memory, ops, signature)}")
         body.write()
         common = "ptr noalias %launch, i64 %first, i64 %end, ptr %worker"
         self.define(f"internal i64 @body({common}{''.join(parameters)})", body.text, "noinline")
@@ -80,9 +80,8 @@ class Module:
             entry.intrinsic("x86.sse.sfence", "void")
         entry.do(f"ret i64 {status}")
         self.define(f"i64 @{abi.ENTRY}({common})", entry)
-        self.scratch_size += 2 * _SCRATCH_MARGIN * bool(self.scratch_size)
 
-    def _address(self, text: Text, memory: Memory, signature: Signature) -> str:
+    def _address(self, text: Text, memory: Memory, ops: list[Op], signature: Signature) -> str:
         if memory.argument is not None:
             return text.let(f"load ptr, ptr {text.at('%launch', signature.offsets[memory.argument])}")
         assert isinstance(memory.size, int)
@@ -94,8 +93,11 @@ class Module:
                 f'{name} = private constant [{len(memory.data)} x i8] c"{data}", align 64'
             )
             return name
-        start = _SCRATCH_MARGIN + self.scratch_size
-        self.scratch_size += -(-memory.size // 64) * 64
+        # Idle lanes read and write back whatever lies up to a gang's length past either end.
+        reach = self.width * max(abs(getattr(op.attribute, "stride", 0)) for op in ops)
+        margin, length = (-(-count // 64) * 64 for count in (2 * reach, memory.size))
+        start = self.scratch_size + margin
+        self.scratch_size = start + length + margin
         return text.at(text.let(f"load ptr, ptr {text.at('%worker', 8 * Worker.SCRATCH)}"), start)
 
     def callee(self, function: Function, wide: bool) -> str:
@@ -230,6 +232,8 @@ class _Body(_Emitter):
         match op.name:
             case "lane":
                 return (vector(I64, range(text.width)),)
+            case "lanes_below":
+                return (text.lanes_below(operands[0]),)
             case "simd_reduce":
                 return (simd.reduce(text, op.attribute, operands[0], mask),)
             case "simd_inclusive_scan" | "simd_exclusive_scan":

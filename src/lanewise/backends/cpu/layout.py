@@ -32,6 +32,7 @@ class Layout:
 
     width: int
     axes: tuple[int, ...]
+    rank: int  # the grid has one thread along each axis from this one on
     group: tuple[int, ...] | None = None
     flat: bool = False
 
@@ -55,33 +56,26 @@ class Layout:
 
 def choose_layout(function: Function, speculation: Speculation, vector_bytes: int) -> Layout:
     signature = speculation.signature
+    grid = [signature.grid(axis) for axis in range(3)]
+    while len(grid) > 1 and speculation.is_within(grid[-1], 1, 1):
+        speculation.pin(grid.pop())
     uses_simd = any(op.name in builtins.SIMD or op.name == "lane" for op in operations(function.body))
     if not uses_simd and not needs_group(function):
-        grid = [signature.grid(axis) for axis in range(3)]
-        rank = 3
-        while rank > 1 and speculation.is_within(grid[rank - 1], 1, 1):
-            rank -= 1
+        short = [len(grid) > 1 and speculation.is_within(extent, 1, _SHORT - 1) for extent in grid]
         extents = [
-            p.read(speculation.block) if speculation.is_within(p, 1, _SHORT - 1) else _SHORT
-            for p in grid[:rank]
-            if rank > 1
+            p.read(speculation.block) if is_short else _SHORT for p, is_short in zip(grid, short, strict=True)
         ]
         return Layout(
-            _free_width(function, vector_bytes), axis_order(function, speculation, extents or [_SHORT])
+            _free_width(function, vector_bytes), axis_order(function, speculation, extents), len(grid)
         )
     group = tuple(speculation.pin(signature.group(axis)) for axis in range(3))
     if uses_simd:
-        return Layout(
-            SIMD_WIDTH, (0, 1, 2), group, flat=group[0] % SIMD_WIDTH != 0 and group[0] < math.prod(group)
-        )
+        flat = group[0] % SIMD_WIDTH != 0 and group[0] < math.prod(group)
+        return Layout(SIMD_WIDTH, (0, 1, 2), len(grid), group, flat)
     axes = axis_order(function, speculation, [min(extent, _SHORT) for extent in group])
-    row = group[axes[0]]
-    width = (
-        SIMD_WIDTH // 2
-        if row % SIMD_WIDTH == SIMD_WIDTH // 2
-        else min(SIMD_WIDTH, 1 << (row - 1).bit_length())
-    )
-    return Layout(width, axes, group)
+    row, half = group[axes[0]], SIMD_WIDTH // 2
+    width = half if row % SIMD_WIDTH == half else min(SIMD_WIDTH, 1 << (row - 1).bit_length())
+    return Layout(width, axes, len(grid), group)
 
 
 def _free_width(function: Function, vector_bytes: int) -> int:

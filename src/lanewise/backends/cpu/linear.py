@@ -14,7 +14,7 @@ from lanewise.ir import builtins
 from lanewise.ir.analysis import address_values
 from lanewise.ir.builder import value_types
 from lanewise.ir.builtins import EXACT
-from lanewise.ir.nodes import FALSE, TRUE, Access, Function, Label, Op, Statement, Value, Variable
+from lanewise.ir.nodes import FALSE, TRUE, Access, Constant, Function, Label, Op, Statement, Value, Variable
 from lanewise.ir.passes.promote import promote
 from lanewise.ir.passes.rewriter import Rewriter
 from lanewise.ir.types import BOOL, I64
@@ -38,7 +38,7 @@ class Fallback(Access):
 
 def is_source(op: Op) -> bool:
     """For `Uniformity`, in a scheduled function."""
-    return op.name == "lane" or isinstance(op.attribute, Strided)
+    return op.name in ("lane", "lanes_below") or isinstance(op.attribute, Strided)
 
 
 def linearise(function: Function, width: int) -> Function:
@@ -58,7 +58,7 @@ class _Lineariser(Rewriter):
     def __init__(self, function: Function, width: int) -> None:
         super().__init__()
         self.uniformity = Uniformity(function, is_source)
-        self.addresses = address_values(function)
+        self.addresses = address_values(function, branches=True)
         self.rules = Forms(self, width)
         self.forms: dict[Value, Form | None] = {}
         # A label's parameter has its base and guard passed alongside it, in these variables.
@@ -130,16 +130,25 @@ class _Lineariser(Rewriter):
         elif op.name in builtins.PURE and op.results[0] in self.addresses and self.has_form(op):
             forms = [form for form in map(self.form, op.operands) if form]
             if len(forms) == len(operands):
-                self.forms[op.results[0]] = self.rules.of(op, forms)
+                form = self.forms[op.results[0]] = self.rules.of(op, forms)
+                if form and form.exact and not (form.stride or form.guards) and self.varies(op):
+                    # Every lane agrees after all, as in `local_position // 32`.
+                    return (self.rules.base(form, op.results[0].type),)
         return results
+
+    def varies(self, op: Op) -> bool:
+        return op.results[0] in self.uniformity.varying
 
     def has_form(self, op: Op) -> bool:
         if any(value.type.is_float for value in (*op.operands, *op.results)):
             return False
-        if op.results[0] in self.uniformity.varying:
+        if self.varies(op):
             return True
         # A uniform sum is taken apart too, so that neighbouring accesses share a base.
-        return op.name in ("add", "sub") and (op.attribute == EXACT or op.results[0].type.size == 8)
+        linear = op.name in ("add", "sub", "cast") or (
+            op.name == "mul" and isinstance(op.operands[1], Constant)
+        )
+        return linear and (op.attribute == EXACT or op.results[0].type.size == 8)
 
     def access(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
         (memory, offset, *values), access = operands, op.attribute

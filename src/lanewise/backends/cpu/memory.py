@@ -10,8 +10,9 @@ from lanewise.backends.cpu.arithmetic import compute
 from lanewise.backends.cpu.linear import Fallback, Strided
 from lanewise.backends.cpu.text import NON_TEMPORAL, Operand, Text, mangle, number, spell, vector
 from lanewise.ir.nodes import Access
-from lanewise.ir.types import BOOL, I64
+from lanewise.ir.types import BOOL, I32, I64
 
+_LINE, _AHEAD = 64, 2048
 _REDUCIBLE = {"add": "add", "sub": "add", "min": "min", "max": "max", "and": "and", "or": "or", "xor": "xor"}
 
 
@@ -19,12 +20,13 @@ _REDUCIBLE = {"add": "add", "sub": "add", "min": "min", "max": "max", "and": "an
 class Place:
     """A memory object. One with no `size` is the worker's own, and has room to read past either end.
 
-    A `streamed` one is written past the caches.
+    A `streamed` one is written past the caches, and a `prefetched` one is asked for ahead of its use.
     """
 
     pointer: str
     size: Operand | None
     streamed: bool = False
+    prefetched: bool = False
 
 
 class Accessor:
@@ -69,13 +71,14 @@ class Accessor:
                 text.first_lane(text.bits(self.mask)) if any(value.lanes for value in values) else self.offset
             )
             self._store_one([self.offset, *(text.extract(value, lane) for value in values)])
-        elif self.has_scatter or not (self.mask or isinstance(self.access, Fallback)):
+        elif self.has_scatter:
             for at, value in zip(self.fields, values, strict=True):
                 self._masked(
                     "scatter", self._pointers(at, self.offset), text.width, self.mask, text.spread(value)
                 )
         else:
-            text.each_lane(self.mask, [self.offset, *values], self._store_one)
+            quick = not isinstance(self.access, Fallback)
+            text.each_lane(self.mask, [self.offset, *values], self._store_one, quick=quick)
 
     def _load_one(self, offset: list[Operand]) -> list[Operand]:
         start = self.text.at(self.place.pointer, offset[0])
@@ -133,17 +136,29 @@ class Accessor:
                 for each in places
             ]
 
+        if self.place.size is None and self.offset.constant and stride == size == self.access.size:
+            # Reading the vectors just as they were stored lets LLVM keep them in registers.
+            skew = self.offset.constant.value % (width * size)
+            pair = [text.load(text.at(pointer, at - skew), self.element, width) for at in (0, width * size)]
+            if skew % size == 0:
+                return [text.shuffle(*pair, range(skew // size, skew // size + width))]
+        if self.place.prefetched and stride > 0:
+            for at in range(_AHEAD, _AHEAD + stride * width, _LINE):
+                into_all_caches = (number(I32, flag) for flag in (0, 3, 1))
+                text.intrinsic("prefetch.p0", "void", f"ptr {text.at(pointer, at)}", *into_all_caches)
         if self.mask is None or self.place.size is None:
             return whole()
-        if stride == size and self.has_masks:
-            return [self._masked("load", f"ptr align 1 {pointer}", width, self.mask)]
-        room = text.instruction("sub", self.place.size, length * size)
-        inside = text.instruction(
-            "and", text.instruction("icmp sge", start, 0), text.instruction("icmp sle", start, room)
+
+        def partial() -> list[Operand]:
+            if stride == size and self.has_masks:
+                return [self._masked("load", f"ptr align 1 {pointer}", width, self.mask)]
+            return text.each_lane(self.mask, [self._lane_offsets(stride)], self._load_one)
+
+        # Idle lanes may read whatever is in the object. Masked loads are far slower from main memory.
+        room = compute(
+            text, "max", text.instruction("sub", self.place.size, length * size - 1), number(I64, 0)
         )
-        return text.either(
-            inside, whole, lambda: text.each_lane(self.mask, [self._lane_offsets(stride)], self._load_one)
-        )
+        return text.either(text.instruction("icmp ult", start, room), whole, partial)
 
     def _store_strided(self, stride: int, values: list[Operand]) -> None:
         text, width, mask = self.text, self.text.width, self.mask
@@ -165,17 +180,26 @@ class Accessor:
 
         def whole() -> list[Operand]:
             for target, piece, _ in pieces:
-                text.do(f"store {piece}, ptr {target}, align {16 if streams else 1}" + NON_TEMPORAL * streams)
+                if streams:
+                    self._stream(target, piece)
+                else:
+                    text.store(target, piece)
             return []
+
+        def masks() -> list[Operand]:
+            active, idle = mask or number(BOOL, True, width), number(BOOL, False, width)
+            lanes = [[width if pick is None else pick % width for pick in chosen] for *_, chosen in pieces]
+            return [text.shuffle(active, idle, each) for each in lanes]
+
+        def blended() -> None:
+            # No other core writes here, and a load can take its value from a whole store but not a masked one.
+            for (target, piece, _), written in zip(pieces, masks(), strict=True):
+                text.store(target, text.select(written, piece, text.load(target, self.element, width)))
 
         def partial() -> list[Operand]:
             if not self.has_masks:
                 return text.each_lane(mask, [self._lane_offsets(stride), *values], self._store_one)
-            active, idle = mask or number(BOOL, True, width), number(BOOL, False, width)
-            for target, piece, chosen in pieces:
-                written = text.shuffle(
-                    active, idle, [width if pick is None else pick % width for pick in chosen]
-                )
+            for (target, piece, _), written in zip(pieces, masks(), strict=True):
                 self._masked("store", f"ptr align 1 {target}", width, written, piece)
             return []
 
@@ -185,23 +209,29 @@ class Accessor:
         if streams:
             misaligned = text.instruction("and", text.value(f"ptrtoint ptr {pointer} to i64", I64), 15)
             conditions.append(text.instruction("icmp eq", misaligned, 0))
-        if not dense or (
-            mask and stride == self.element.size and "avx512bw" in text.features and not streams
-        ):
+        if self.place.size is None and (mask or not dense):
+            blended()
+        elif not dense:
             partial()
         elif conditions:
             text.either(text.instruction("and", conditions[0], conditions[-1]), whole, partial)
         else:
             whole()
 
+    def _stream(self, target: str, value: Operand) -> None:
+        """NumPy aligns to 16 bytes only. The stores are volatile so that they fill one line at a time."""
+        text, size = self.text, self.element.size
+        for at in range(0, value.lanes, 16 // size):
+            part = text.shuffle(value, None, range(at, at + 16 // size))
+            text.do(f"store volatile {part}, ptr {text.at(target, at * size)}, align 16{NON_TEMPORAL}")
+
     # Atomics
 
     def atomic(self, values: Sequence[Operand]) -> Operand:
         text, operator = self.text, self.access.operator
         if self.offset.lanes or operator not in _REDUCIBLE:
-            return text.each_lane(self.mask, [self.offset, *values], lambda each: [self._atomic_one(*each)])[
-                0
-            ]
+            operands, quick = [self.offset, *values], self.place.size is None
+            return text.each_lane(self.mask, operands, lambda each: [self._atomic_one(*each)], quick=quick)[0]
         # The whole gang wants one address, so it makes one update and works out what each lane would have seen.
         combine = _REDUCIBLE[operator]
         old = self._atomic_one(self.offset, simd.reduce(text, combine, values[0], self.mask))

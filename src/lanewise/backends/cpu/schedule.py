@@ -12,12 +12,12 @@ from dataclasses import replace
 from lanewise.backends.cpu.abi import SIMD_WIDTH
 from lanewise.backends.cpu.layout import Layout
 from lanewise.ir import builtins
-from lanewise.ir.analysis import accesses
+from lanewise.ir.analysis import accesses, depended_on
 from lanewise.ir.builtins import EXACT
 from lanewise.ir.nodes import TRUE, Constant, Function, Memory, Op, Value
 from lanewise.ir.passes.rewriter import Rewriter
 from lanewise.ir.speculation import Speculation
-from lanewise.ir.types import I16, I32, I64
+from lanewise.ir.types import BOOL, I32, I64, Type
 
 ZERO = Constant(I64, 0)
 
@@ -71,9 +71,8 @@ class Scheduler(Rewriter):
         return [*found, number]
 
     def lanes_below(self, count: Value) -> Value:
-        """Whether the lane's number is less than a uniform int64, by one narrow comparison."""
-        clamped = self.apply("max", self.apply("min", count, self.layout.width), 0)
-        return self.apply("lt", self.cast(self.lane(), I16), self.cast(clamped, I16))
+        """Whether the lane's number is less than a uniform int64."""
+        return self.emit("lanes_below", (count,), (BOOL,))[0]
 
     def place(self, axis: int) -> Value:
         return self.apply("add", self.corner[axis], self.local[axis])
@@ -84,12 +83,21 @@ class Scheduler(Rewriter):
     def operation(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
         if op.name in builtins.POSITIONS:
             return (self.lane() if op.name == "lane" else self.locate(op.name, op.attribute),)
+        if op.name == "cast" and op.results[0].type.is_integer and _is_position(op.operands[0]):
+            return (self._narrowed(operands[0], op.results[0].type, op.attribute),)
         if op.name == "check" and operands[0] != TRUE:
             # The thread's position follows the values of the message.
             return self.emit("check", (*operands, *map(self.place, range(3))), (), op.attribute)
         if op.name in builtins.ACCESSES and operands[0] in self._interleaved:
             return self._thread_access(op, operands)
         return () if op.name == "simd_barrier" else super().operation(op, operands)
+
+    def _narrowed(self, position: Value, type: Type, attribute: object) -> Value:
+        """A position cast part by part, so that no vector of int64 is made. No part is negative."""
+        if position.op and position.op.name == "add" and self.lane() in depended_on([position], {}):
+            parts = tuple(self._narrowed(part, type, attribute) for part in position.op.operands)
+            return self.pure("add", parts, type, attribute)
+        return self.pure("cast", (position,), type, attribute)
 
     def _interleave(self, memory: Memory, ops: list[Op]) -> tuple[Memory, int]:
         """Scratch in which the lanes' copies alternate every so many bytes, so that a[k] is one vector."""
@@ -122,6 +130,10 @@ class Scheduler(Rewriter):
                 op.name, (scratch, offset, *stored), [access.element] * bool(op.results), access
             )
         return results
+
+
+def _is_position(value: Value) -> bool:
+    return value.op is not None and value.op.name in ("position", "local_position")
 
 
 class FreeScheduler(Scheduler):

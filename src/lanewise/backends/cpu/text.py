@@ -175,6 +175,14 @@ class Text:
         packed = self.let(f"bitcast {mask} to i{mask.lanes}")
         return Operand(packed if mask.lanes == 64 else self.let(f"zext i{mask.lanes} {packed} to i64"), I64)
 
+    def lanes_below(self, count: Operand) -> Operand:
+        """A mask made from a scalar's bits, so that tests of the whole mask stay scalar."""
+        count = Operand(self.intrinsic("smax.i64", "i64", count, number(I64, 0)), I64)
+        some = self.instruction("xor", self.instruction("shl", number(I64, -1), count), -1)
+        bits = self.select(self.instruction("icmp slt", count, self.width), some, number(I64, -1))
+        packed = bits.name if self.width == 64 else self.let(f"trunc {bits} to i{self.width}")
+        return self.value(f"bitcast i{self.width} {packed} to {spell(BOOL, self.width)}", BOOL, self.width)
+
     def any(self, mask: Operand) -> Operand:
         return Operand(self.intrinsic(f"vector.reduce.or.v{mask.lanes}i1", "i1", mask), BOOL)
 
@@ -233,37 +241,69 @@ class Text:
         mask: Operand | None,
         inputs: Sequence[Operand],
         body: Callable[[list[Operand]], Sequence[Operand]],
+        *,
+        quick: bool = False,
     ) -> list[Operand]:
-        """Run scalar code for each active lane in turn, and collect its results into vectors."""
+        """Run scalar code for each active lane in turn, and collect its results into vectors.
 
-        def element(key: object, type: Type, lane: Operand | None) -> str:
-            buffer = self.buffer(key, type.size * self.width)
-            return buffer if lane is None else self.let(f"getelementptr {spell(type)}, ptr {buffer}, {lane}")
+        A `quick` body is so short that a full gang is worth an unrolled loop of its own.
+        """
+        types: list[Type] = []
 
-        def stored(value: Operand) -> Operand:
-            return self.convert("zext", value, U8) if value.type is BOOL else value
+        def one_lane(lane: Operand) -> None:
+            results = body(
+                [self._fetch(n, each.type, lane) if each.lanes else each for n, each in enumerate(inputs)]
+            )
+            types[:] = [result.type for result in results]
+            for index, result in enumerate(results):
+                self._spill(~index, result, lane)
 
-        def fetched(key: object, type: Type, lane: Operand | None) -> Operand:
-            held = U8 if type is BOOL else type
-            value = self.load(element(key, held, lane), held, 0 if lane else self.width)
-            return self.convert("trunc", self.value(f"freeze {value}", held, value.lanes), type)
+        def active_lanes(left: Operand) -> Operand:
+            one_lane(self.first_lane(left))
+            return self.instruction("and", left, self.instruction("sub", left, 1))
+
+        def all_lanes(left: Operand) -> Operand:
+            first, step = self.instruction("sub", number(I64, self.width), left), min(self.width, 8)
+            for offset in range(step):
+                one_lane(self.instruction("add", first, offset))
+            return self.instruction("sub", left, step)
 
         for index, value in enumerate(inputs):
             if value.lanes:
-                self.store(element(index, stored(value).type, None), stored(value))
-        remaining, loop, after = self.variable("i64"), self.fresh("lanes"), self.fresh("b")
-        self.store(remaining, self.bits(mask))
+                self._spill(index, value, None)
+        if quick:
+            self.either(
+                self.all(mask) if mask else number(BOOL, True),
+                lambda: self._until_zero(number(I64, self.width), all_lanes),
+                lambda: self._until_zero(self.bits(mask), active_lanes),
+            )
+        else:
+            self._until_zero(self.bits(mask), active_lanes)
+        return [self._fetch(~index, type, None) for index, type in enumerate(types)]
+
+    def _until_zero(self, start: Operand, step: Callable[[Operand], Operand]) -> Sequence[Operand]:
+        state, loop, after = self.variable("i64"), self.fresh("lanes"), self.fresh("b")
+        self.store(state, start)
         self.do(f"br label %{loop}")
         self.begin(loop)
-        left = self.load(remaining, I64)
-        lane = self.first_lane(left)
-        results = body(
-            [fetched(index, value.type, lane) if value.lanes else value for index, value in enumerate(inputs)]
-        )
-        for index, result in enumerate(map(stored, results)):
-            self.store(element(~index, result.type, lane), result)
-        left = self.instruction("and", left, self.instruction("sub", left, 1))
-        self.store(remaining, left)
+        left = step(self.load(state, I64))
+        self.store(state, left)
         self.branch(self.instruction("icmp ne", left, 0), loop, after)
         self.begin(after)
-        return [fetched(~index, result.type, None) for index, result in enumerate(results)]
+        return ()
+
+    def _element(self, key: int, type: Type, lane: Operand | None) -> str:
+        buffer = self.buffer(key, type.size * self.width)
+        return buffer if lane is None else self.let(f"getelementptr {spell(type)}, ptr {buffer}, {lane}")
+
+    def _spill(self, key: int, value: Operand, lane: Operand | None) -> None:
+        value = self.convert("zext", value, U8) if value.type is BOOL else value
+        self.store(self._element(key, value.type, lane), value)
+
+    def _fetch(self, key: int, type: Type, lane: Operand | None) -> Operand:
+        held = U8 if type is BOOL else type
+        value = self.load(self._element(key, held, lane), held, 0 if lane else self.width)
+        # The idle lanes of a result have not been written.
+        return self.convert(
+            "trunc", value if lane else self.value(f"freeze {value}", held, value.lanes), type
+        )

@@ -120,6 +120,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "tanpi": lambda x: _sinpi(x) / _cospi(x),
     "exp10": lambda x: np.power(10.0, np.float64(x)),
     "rsqrt": lambda x: 1 / np.sqrt(np.float64(x)),
+    "fast_rsqrt": lambda x: 1 / np.sqrt(np.float64(x)),
     "round": lambda x: np.trunc(x) + np.copysign(abs(x - np.trunc(x)) >= 0.5, x),
     "erf": math.erf,
     "erfc": math.erfc,

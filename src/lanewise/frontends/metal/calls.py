@@ -93,7 +93,9 @@ def _function(context: Context, node: Node, function: Node, arguments: list[Node
         if constant is None or "function_constant" not in attributes(constant):
             raise Refusal("is_function_constant_defined takes the name of a function constant")
         return Held(BOOL, (Constant(BOOL.element, variables.setting(context, constant) is not None),))
-    intrinsic = INTRINSICS.get(name.removeprefix("__metal_"))
+    intrinsic = INTRINSICS.get(
+        f"{function.parent.name}::{name}", INTRINSICS.get(name.removeprefix("__metal_"))
+    )
     if intrinsic is None:
         raise Refusal(f"'{name}' is not supported")
     values = []

@@ -87,7 +87,8 @@ def _family(name: str, mentioned: set[str]) -> Iterator[str]:
         spaces = ("__DEVICE", "__THREADGROUP") if "SPACE" in declaration else ("",)
         yield f"namespace metal {{ {' '.join(declaration.replace('SPACE', space) for space in spaces)} }}"
         for inner in mentioned & {"fast", "precise"}:
-            yield f"namespace metal::{inner} {{ using metal::{name}; }}"
+            own = declaration if f"{inner}::{name}" in DECLARATIONS else f"using metal::{name};"
+            yield f"namespace metal::{inner} {{ {own} }}"
     elif name.startswith("__metal_") and name.removeprefix("__metal_") in INTRINSICS:
         # The compiler's own spelling of a function. Those of math take the precision as one more argument.
         yield f"template <class A, class... B> A {name}(A, B...);"

@@ -1,4 +1,4 @@
-"""The math, common and relational functions. `fast::` and `precise::` name the same precise ones."""
+"""The math, common and relational functions. Only rsqrt has a `fast::` version of its own."""
 
 from __future__ import annotations
 
@@ -32,6 +32,7 @@ _SAME_IN_THE_IR = (
 )
 for _name in _SAME_IN_THE_IR.split():
     elementwise(_name, ELEMENTWISE[_name].arity, "__reals", operation(_name))
+elementwise("fast::rsqrt", 1, "__reals", operation("fast_rsqrt"))
 
 
 def _extreme(name: str, builder: Builder, *operands: Value) -> Value:

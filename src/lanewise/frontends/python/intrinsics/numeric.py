@@ -213,6 +213,7 @@ for _name in ("popcount", "clz", "ctz", "mul_hi"):
     )
 intrinsic(language.fma)(partial(_broadcast, partial(_floating, "fma", False), 3))
 intrinsic(language.rsqrt)(partial(_broadcast, partial(_floating, "rsqrt", True), 1))
+intrinsic(language.fast_rsqrt)(partial(_broadcast, partial(_floating, "fast_rsqrt", True), 1))
 
 
 @method("bit_count")
