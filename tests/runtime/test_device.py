@@ -1,10 +1,13 @@
 """What devices share, tried on one whose memory the host cannot use, as a GPU's cannot."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import lanewise as lw
 from lanewise.library import definition
+from lanewise.runtime import repeats
 from lanewise.runtime.gpu import GpuDevice
 from lanewise.runtime.storage import DeviceArray, address_of
 from tests.conformance.test_arrays import *  # noqa: F403
@@ -42,6 +45,9 @@ class Apart(GpuDevice):
         on_host(destination).reshape(-1).view(np.uint8)[:] = on_host(source).reshape(-1).view(np.uint8)
 
     upload = download = copy_range
+
+    def shortcut(self, call, general, precedent):
+        return repeats.extend(call, precedent, self, lambda step: partial(step.executable.run, step.block))
 
     def __reduce__(self):
         return "APART"

@@ -22,12 +22,12 @@ from lanewise.runtime.storage import (
     DeviceArray,
     Storage,
     address_of,
+    block_words,
     element_dtype,
     host_array,
     is_writable,
     native_dtype,
     overlaps,
-    span_of,
 )
 
 # A longer list is passed as an array, so that its length does not call for a compilation of its own.
@@ -65,10 +65,10 @@ class Binder:
         ]
 
     def bind(self, positional: Sequence[Any], named: Mapping[str, Any], group_memory: Any) -> list[Bound]:
-        given = self._arrange(positional, named)
+        given = self.arrange(positional, named)
         bound = [self.take(index, value) for index, value in enumerate(given)]
         _find_repeats(bound)
-        return bound + self._group_memory(group_memory) if self.groups or group_memory is not None else bound
+        return bound + self.group_memory(group_memory)
 
     def take(self, index: int, value: Any) -> Bound:
         parameter, what = self.parameters[index], self.places[index]
@@ -88,7 +88,7 @@ class Binder:
             return Bound(value, what, Array(element_dtype(array.dtype, what), len(array.shape)), array)
         return _python_value(value, what)
 
-    def _arrange(self, positional: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
+    def arrange(self, positional: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
         if len(positional) == len(self.parameters) and not named:
             return positional
         names = self.names[: len(self.parameters)]
@@ -107,8 +107,10 @@ class Binder:
                 raise ArgumentError(f"{what} is missing. {usage}")
         return given
 
-    def _group_memory(self, given: Any) -> list[Bound]:
+    def group_memory(self, given: Any) -> list[Bound]:
         """Sizes go by `[[threadgroup(n)]]`, or in order when there is exactly one for each parameter."""
+        if given is None and not self.groups:
+            return []
         what = f"Kernel {self.kernel!r}: threadgroup_memory="
         try:
             sizes = [operator.index(size) for size in (given if np.iterable(given) else [given])]
@@ -224,15 +226,16 @@ def check_writes(bound: Sequence[Bound], written: frozenset[int], names: Sequenc
             )
 
 
+def block_header(geometry: Geometry) -> bytes:
+    return struct.pack("<6q", *geometry.grid, *(geometry.group or DEFAULT_GROUP))
+
+
 def build_block(geometry: Geometry, bound: Sequence[Bound], arrays: Mapping[int, Storage]) -> bytes:
     """The launch block that `ir.signature` describes."""
-    parts = [struct.pack("<6q", *geometry.grid, *(geometry.group or DEFAULT_GROUP))]
+    parts = [block_header(geometry)]
     for index, each in enumerate(bound):
         if isinstance(each.kind, Array):
-            array = arrays[index if each.kind.same_as is None else each.kind.same_as]
-            size, origin = span_of(array)
-            words = (address_of(array) - origin, size, origin, *array.shape, *array.strides)
-            parts.append(struct.pack(f"<{len(words)}q", *words))
+            parts.append(block_words(arrays[index if each.kind.same_as is None else each.kind.same_as]))
         elif each.data:
             parts.append(each.data + bytes(-len(each.data) % 8))
     return b"".join(parts)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import struct
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -20,7 +21,7 @@ _OVERLAP_WORK = 100_000
 _ANCHOR = np.zeros(1, np.uint8)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class DeviceArray:
     """Elements in memory that the host cannot address. `memory` is the device's object, and keeps it alive.
 
@@ -38,6 +39,10 @@ class DeviceArray:
     def contiguous(memory: Any, address: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
         strides = tuple(dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
         return DeviceArray(memory, address, shape, strides, dtype)
+
+    @functools.cached_property
+    def words(self) -> bytes:
+        return block_words(self)
 
     def __getitem__(self, key: Any) -> DeviceArray:
         """`key` holds only integers, slices, None and one Ellipsis, so that nothing is read."""
@@ -79,7 +84,14 @@ def is_writable(array: Storage) -> bool:
 
 
 def is_contiguous(array: Storage) -> bool:
-    return (_phantom(array) if isinstance(array, DeviceArray) else array).flags.c_contiguous
+    if not isinstance(array, DeviceArray):
+        return array.flags.c_contiguous
+    expected = array.dtype.itemsize
+    for extent, stride in zip(reversed(array.shape), reversed(array.strides), strict=True):
+        if extent != 1 and stride != expected:
+            return 0 in array.shape
+        expected *= extent
+    return True
 
 
 def span_of(array: Storage) -> tuple[int, int]:
@@ -93,11 +105,21 @@ def span_of(array: Storage) -> tuple[int, int]:
     return size, origin
 
 
+def block_words(array: Storage) -> bytes:
+    """An array's part of a launch block."""
+    size, origin = span_of(array)
+    words = (address_of(array) - origin, size, origin, *array.shape, *array.strides)
+    return struct.pack(f"<{len(words)}q", *words)
+
+
 def overlaps(first: Storage, second: Storage) -> bool:
     """Whether two arrays of one device share a byte. Interleaved ones, such as two columns, do not."""
     if isinstance(first, DeviceArray) != isinstance(second, DeviceArray):
         return False
     if isinstance(first, DeviceArray) and isinstance(second, DeviceArray):
+        (size, origin), (other_size, other_origin) = span_of(first), span_of(second)
+        if not -other_size < (second.address - other_origin) - (first.address - origin) < size:
+            return False
         base = first.address
         first, second = _phantom_bytes(first, base), _phantom_bytes(second, base)
     try:
