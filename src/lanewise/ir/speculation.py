@@ -72,6 +72,10 @@ class Speculation:
             )
         return self._bounds[key]
 
+    def threads(self) -> Bound:
+        x, y, z = (self.parameter(self.signature.grid(axis)) for axis in range(3))
+        return self.combine(Step.MULTIPLY, self.combine(Step.MULTIPLY, x, y), z)
+
     def combine(self, step: Step, a: Bound, b: Bound | int) -> Bound:
         b = self.constant(b) if isinstance(b, int) else b
         if step is Step.SUBTRACT and b.is_constant:

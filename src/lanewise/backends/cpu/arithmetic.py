@@ -105,9 +105,9 @@ def _fast_rsqrt(text: Text, a: Operand) -> Operand:
     # One step of Newton's method takes 14 bits to 23. Its residual is NaN for zero and infinity.
     root = compute(text, "neg", text.instruction("fmul", a, guess))
     residual = _intrinsic(text, "fma", root, guess, one)
-    better = _intrinsic(
-        text, "fma", text.instruction("fmul", guess, number(F32, 0.5, a.lanes)), residual, guess
-    )
+    # Halving by the exponent's bits leaves the multipliers free.
+    half = text.convert("bitcast", text.instruction("sub", text.convert("bitcast", guess, I32), 1 << 23), F32)
+    better = _intrinsic(text, "fma", half, residual, guess)
     return text.select(text.instruction("fcmp ord", residual, residual), better, guess)
 
 

@@ -15,11 +15,11 @@ from lanewise.backends.cpu.target import Target
 from lanewise.ir.analysis import accesses, size, writes
 from lanewise.ir.nodes import Function, Loop, Memory, Op, Parameter, Program, operations, walk
 from lanewise.ir.passes.expand import Library, expand, in_library
+from lanewise.ir.passes.loads import share_loads
 from lanewise.ir.passes.lockstep import lockstep
 from lanewise.ir.passes.narrow import narrow
 from lanewise.ir.passes.pipeline import prepare, require_room, verified
 from lanewise.ir.passes.promote import promote
-from lanewise.ir.passes.rewriter import simplify
 from lanewise.ir.passes.unroll import unroll
 from lanewise.ir.printer import print_function
 from lanewise.ir.speculation import Speculation
@@ -95,7 +95,7 @@ def _lower(program: Program, speculation: Speculation, library: Library, target:
     layout = choose_layout(function, speculation, 64 if "avx512f" in features else 32)
     # Scalars cost the same at any width, so only what varies is narrowed.
     varying = Uniformity(function, layout.varies).varying
-    thread = verified(simplify(narrow(function, speculation, (abi.SIMD_WIDTH,) * 2, varying.__contains__)))
+    thread = verified(share_loads(narrow(function, speculation, (abi.SIMD_WIDTH,) * 2, varying.__contains__)))
     if layout.group:
         function = verified(lockstep(thread))
         function = promote(GroupScheduler(layout, speculation, function).schedule(function))

@@ -16,10 +16,13 @@ from lanewise.ir.nodes import (
     operations,
     walk,
 )
+from lanewise.ir.passes.expand import in_library
 from lanewise.ir.speculation import Speculation
 
 # An axis shorter than this leaves too many lanes idle to be chosen lightly.
 _SHORT = 16
+_CARRIED_BYTES = 8
+_LARGE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,9 @@ def choose_layout(function: Function, speculation: Speculation, vector_bytes: in
             p.read(speculation.block) if is_short else _SHORT for p, is_short in zip(grid, short, strict=True)
         ]
         return Layout(
-            _free_width(function, vector_bytes), axis_order(function, speculation, extents), len(grid)
+            _free_width(function, speculation, vector_bytes),
+            axis_order(function, speculation, extents),
+            len(grid),
         )
     group = tuple(speculation.pin(signature.group(axis)) for axis in range(3))
     if uses_simd:
@@ -78,10 +83,14 @@ def choose_layout(function: Function, speculation: Speculation, vector_bytes: in
     return Layout(width, axes, len(grid), group)
 
 
-def _free_width(function: Function, vector_bytes: int) -> int:
-    """Two vectors of floats hide most latency. A loop is one long chain, and gains from four."""
+def _free_width(function: Function, speculation: Speculation, vector_bytes: int) -> int:
+    """Two vectors of floats hide most latency. Four pay on a long chain, if the registers can hold them."""
     loops = [statement for statement in walk(function.body) if isinstance(statement, Loop)]
-    carried = max(
-        (sum(p.type.size for p in loop.head.parameters if p.type.is_float) for loop in loops), default=0
-    )
-    return max(8, vector_bytes if 0 < carried <= 8 else vector_bytes // 2)
+    if loops:
+        carried = max(sum(p.type.size for p in loop.head.parameters if p.type.is_float) for loop in loops)
+        is_chain = 0 < carried <= _CARRIED_BYTES
+    else:
+        slow = sum(in_library(op) + 2 * (op.name == "atomic") for op in operations(function.body))
+        # Twice the code takes twice as long to compile, which only a large launch repays.
+        is_chain = 2 <= slow <= 8 and speculation.decide(_LARGE, speculation.threads())
+    return vector_bytes if is_chain else vector_bytes // 2

@@ -10,7 +10,7 @@ from lanewise.backends.cpu.arithmetic import compute
 from lanewise.backends.cpu.linear import Fallback, Strided
 from lanewise.backends.cpu.text import NON_TEMPORAL, Operand, Text, mangle, number, spell, vector
 from lanewise.ir.nodes import Access
-from lanewise.ir.types import BOOL, I32, I64
+from lanewise.ir.types import BOOL, F32, I32, I64
 
 _LINE, _AHEAD = 64, 2048
 _REDUCIBLE = {"add": "add", "sub": "add", "min": "min", "max": "max", "and": "and", "or": "or", "xor": "xor"}
@@ -106,6 +106,15 @@ class Accessor:
         )
         return Operand(loaded, self.element, lanes)
 
+    def _fenced(self, value: Operand) -> Operand:
+        """Keep a truncation out of a masked store. For one lane, LLVM 22 stores the wide element."""
+        text, words = self.text, value.lanes * value.type.size // 4
+        if not words or value.type.size == 8 or "avx512f" not in text.features:
+            return value
+        floats = text.value(f"bitcast {value} to {spell(F32, words)}", F32, words)
+        fenced = text.intrinsic(f"arithmetic.fence.{mangle(F32, words)}", floats.spelled, floats)
+        return text.value(f"bitcast {floats.spelled} {fenced} to {value.spelled}", value.type, value.lanes)
+
     # A strided access covers a span of elements, from the lowest that any lane touches to the highest.
 
     def _span(self, stride: int) -> tuple[Operand, list[list[int]]]:
@@ -200,7 +209,7 @@ class Accessor:
             if not self.has_masks:
                 return text.each_lane(mask, [self._lane_offsets(stride), *values], self._store_one)
             for (target, piece, _), written in zip(pieces, masks(), strict=True):
-                self._masked("store", f"ptr align 1 {target}", width, written, piece)
+                self._masked("store", f"ptr align 1 {target}", width, written, self._fenced(piece))
             return []
 
         dense = abs(stride) == self.access.size

@@ -35,12 +35,7 @@ def privatise(function: Function, speculation: Speculation) -> Function:
 
 
 def _pays(size: Parameter, speculation: Speculation) -> bool:
-    threads = speculation.constant(1)
-    for axis in range(3):
-        threads = speculation.combine(
-            Step.MULTIPLY, threads, speculation.parameter(speculation.signature.grid(axis))
-        )
-    worth = speculation.combine(Step.DIVIDE, threads, _THREADS_PER_BYTE)
+    worth = speculation.combine(Step.DIVIDE, speculation.threads(), _THREADS_PER_BYTE)
     return speculation.decide(
         speculation.parameter(size), speculation.combine(Step.MINIMUM, worth, _MAX_BYTES)
     )
