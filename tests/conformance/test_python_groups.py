@@ -133,6 +133,22 @@ def test_an_integer_computed_through_a_float_crosses_a_barrier(device):
     np.testing.assert_array_equal(out, 2 * (np.arange(70) * 3 // 4))
 
 
+@pytest.mark.parametrize(
+    ("wide", "narrow"), [(np.int16, np.int8), (np.int32, np.int16), (np.int64, np.int32)]
+)
+def test_a_narrowing_store_by_one_lane_leaves_its_neighbours_alone(wide, narrow, device):
+    @lw.kernel
+    def kernel(x, out):
+        i = lw.position().x
+        value = narrow(x[i] * x[i])
+        if lw.local_position().x == 0:
+            out[i] = value
+
+    x, out = np.full(128, 0x7171, wide), np.ones(128, narrow)
+    kernel(x, out, grid=128, group=32, device=device)
+    np.testing.assert_array_equal(out, np.where(np.arange(128) % 32, 1, (x * x).astype(narrow)))
+
+
 def test_positions(device):
     @lw.kernel
     def where(out):
