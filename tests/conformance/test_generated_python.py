@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from tests.support.python_generator import Generator
+from tests.support.python_generator import MARGIN, Generator
 from tests.support.python_group_generator import GroupGenerator
 from tests.support.python_source import differences
 
@@ -24,6 +24,7 @@ def check(kernel, case, device):
     kernel(*found, grid=case.grid, group=case.group, device=device)
     for name, ours, theirs in zip(case.arguments, found, expected, strict=True):
         if name.startswith("out"):
+            assert (ours.base[:MARGIN] == 7).all() and (ours.base[-MARGIN:] == 7).all(), name
             wrong = differences(ours, theirs)
             assert not wrong.any(), (
                 f"{name} at {np.argwhere(wrong)[:4].tolist()} is {ours[wrong][:4]}, not {theirs[wrong][:4]}, "

@@ -191,6 +191,17 @@ def test_small_arrays(agrees):
     agrees(body, whole(COUNT, 3), whole(3, 3), np.zeros((COUNT, 5, 3), np.float32), rtol=1e-6)
 
 
+def test_less_common_functions(agrees):
+    def body(i, points, out):
+        v, x = points[i] / 4, points[i, 0] / 7
+        out[i, :5] = np.concatenate((v, (1, x)))
+        out[i, 5:8] = np.stack((v, np.sinc(v)))[1] + np.inner(v, v) + np.trace(np.outer(v, v)) + 1
+        out[i, 8:11] = np.float_power(2, x), np.logaddexp(x, 1), math.dist(v, (1, 2, 3))
+        out[i, 11:] = math.log(i + 2, 3), math.gcd(i, 12), math.isclose(x, 1), np.mean(np.eye(3) @ v)
+
+    agrees(body, whole(COUNT, 3), np.zeros((COUNT, 15)), rtol=1e-5)
+
+
 def test_small_arrays_carried_by_a_loop_keep_their_own_numbers(agrees):
     def body(i, points, out):
         previous, current = points[i], np.ones(3, np.float32)

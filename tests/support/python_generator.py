@@ -20,10 +20,20 @@ ARITHMETIC = ["+", "-", "*", "+", "-", "*", "/", "//", "%", "&", "|", "^", "<<",
 COMPARISONS = ["<", "<=", ">", ">=", "==", "!="]
 SLOTS = 3
 BINS = 5
+MARGIN = 256
 
 
 def name_of(kind):
     return "boolean" if kind is np.bool else kind.__name__
+
+
+def with_margins(array):
+    """A copy inside a larger `.base`, in which a stray write would show."""
+    copy = np.ndarray(
+        array.shape, array.dtype, np.full(array.nbytes + 2 * MARGIN, 7, np.uint8), MARGIN, array.strides
+    )
+    copy[...] = array
+    return copy
 
 
 @dataclass
@@ -35,7 +45,9 @@ class Case:
 
     def copies(self):
         """The arguments, with fresh outputs."""
-        return [each.copy("K") if name.startswith("out") else each for name, each in self.arguments.items()]
+        return [
+            with_margins(each) if name.startswith("out") else each for name, each in self.arguments.items()
+        ]
 
     def varied(self, seed):
         """The same kernel with another scalar, and inputs cut so short that it may reach past them."""

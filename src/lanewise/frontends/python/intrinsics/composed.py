@@ -37,9 +37,35 @@ def _logaddexp(a: Any, b: Any) -> Any:
     return np.where(a == b, a + math.log(2), np.maximum(a, b) + np.log1p(np.exp(-np.abs(a - b))))
 
 
+@defines(np.float_power)
+def _float_power(a: Any, b: Any) -> Any:
+    return np.float64(a) ** np.float64(b)
+
+
+@defines(np.sinc)
+def _sinc(x: Any) -> Any:
+    angle = math.pi * x
+    return np.where(x == 0, 1, np.sin(angle) / angle)
+
+
 @defines(np.outer)
 def _outer(a: Any, b: Any) -> Any:
     return np.ravel(a)[:, None] * np.ravel(b)
+
+
+@defines(np.inner)
+def _inner(a: Any, b: Any) -> Any:
+    return np.dot(a, np.transpose(b))
+
+
+@defines(np.stack)
+def _stack(arrays: Any) -> Any:
+    return np.array(arrays)
+
+
+@defines(np.concatenate)
+def _concatenate(arrays: Any) -> Any:
+    return np.array([row for array in arrays for row in np.asarray(array)])
 
 
 @defines(np.transpose)
