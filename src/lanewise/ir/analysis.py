@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from lanewise.ir import builtins
 from lanewise.ir.algebra import trailing_zeros
@@ -124,10 +124,10 @@ def address_values(function: Function, *, branches: bool = False) -> set[Value]:
     return depended_on(roots, incoming(function.body), through)
 
 
-def alignments(function: Function) -> dict[Value, int]:
+def alignments(function: Function, given: Mapping[Value, int] | None = None) -> dict[Value, int]:
     """For `trailing_zeros`: how many low bits of each integer are sure to be zero, around loops too."""
     sources = {key: values for key, values in incoming(function.body).items() if key.type.is_integer}
-    known = dict.fromkeys(sources, 64)
+    known = {**(given or {}), **dict.fromkeys(sources, 64)}
     computed = [value for op in operations(function.body) for value in op.results if value.type.is_integer]
     while True:
         for value in computed:

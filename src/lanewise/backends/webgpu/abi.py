@@ -36,6 +36,8 @@ class Capabilities:
     int64_atomics: bool = False  # all the operations, not only min and max
     float32_atomics: bool = False
     simd_widths: tuple[int, int] | None = None
+    simd_barrier: bool = False
+    fused_fma: bool = False  # WGSL lets `fma` round twice
     offset_alignment: int = 256
     max_binding_size: int = 128 << 20
     max_storage_buffers: int = 8

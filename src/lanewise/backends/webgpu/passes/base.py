@@ -1,0 +1,95 @@
+"""What the legalising passes share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from copy import copy
+from functools import cache
+from typing import Any
+
+from lanewise.backends.source.arithmetic import define_arithmetic
+from lanewise.errors import LimitError
+from lanewise.frontends.python import translate_function
+from lanewise.ir import builtins
+from lanewise.ir.nodes import (
+    Constant,
+    Function,
+    Location,
+    Op,
+    Parameter,
+    Undefined,
+    Value,
+    reachable,
+    uses,
+    walk,
+)
+from lanewise.ir.passes.inline import inline
+from lanewise.ir.passes.rewriter import Rewriter
+from lanewise.ir.signature import GROUP_OFFSET
+from lanewise.ir.types import U32, U64, Type
+
+# The high word of the group's size. It is always zero, and the driver's optimiser cannot know that.
+HIDDEN_ZERO = Parameter(U32, GROUP_OFFSET + 4, "zero")
+
+
+class Legaliser(Rewriter):
+    """Rewrites a function and all that it calls. Subclasses override `legal`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.done: dict[Function, Function] = {}
+
+    def legal(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value] | Value | None:
+        """Write what stands for `op`, or give None to keep it."""
+        return None
+
+    def operation(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
+        if op.name == "call":
+            return self.call(self.callee(op.attribute), *operands)
+        if op.name in builtins.PURE and op.name != "select":
+            # These print as zero, and WGSL refuses an overflow among literals, so they are folded here.
+            operands = tuple(Constant(v.type, 0) if isinstance(v, Undefined) else v for v in operands)
+        found = self.legal(op, operands)
+        if found is None:
+            return super().operation(op, operands)
+        return (found,) if isinstance(found, Value) else found
+
+    def callee(self, function: Function) -> Function:
+        if function not in self.done:
+            other = copy(self)
+            Rewriter.__init__(other)
+            self.done[function] = other.run(function)
+        return self.done[function]
+
+    def halves(self, value: Value) -> tuple[Value, Value]:
+        """The low and high words of any 64-bit value."""
+        bits = self.bitcast(value, U64)
+        return self.cast(bits, U32), self.cast(self.apply("shr", bits, 32), U32)
+
+    def joined(self, low: Value, high: Value, type: Type) -> Value:
+        raised = self.apply("shl", self.cast(high, U64), 32)
+        return self.bitcast(self.apply("or", self.cast(low, U64), raised), type)
+
+
+@cache
+def routine(function: Callable[..., Any], *types: Type) -> Function:
+    """A function in the kernel language, as IR."""
+    return define_arithmetic(inline(translate_function(function, types)))
+
+
+def types_in(function: Function) -> set[Type]:
+    found: set[Type] = set()
+    for each in reachable(function):
+        found.update(value.type for value in each.parameters)
+        for statement in walk(each.body):
+            found.update(value.type for value in uses(statement))
+            if isinstance(statement, Op):
+                found.update(value.type for value in statement.results)
+    return found
+
+
+def lacking(need: str, feature: str, remedy: str, location: Location) -> LimitError:
+    return LimitError(
+        f"the kernel uses {need}, and this WebGPU adapter lacks the feature '{feature}'; "
+        f"{remedy}, or run it on another device\n  at {location}"
+    )
