@@ -2,14 +2,28 @@
 
 from __future__ import annotations
 
+import copyreg
+import importlib
+import os
+import re
+import sys
+import threading
+import weakref
 from collections.abc import Callable
+from typing import Any
 
 from lanewise.backends.cpu import device as cpu
 from lanewise.errors import ArgumentError, DeviceError
 from lanewise.ir.nodes import Program
+from lanewise.library import definition
 from lanewise.runtime.device import Device, Library
+from lanewise.runtime.gpu import fork_error
 
 _DEVICES: dict[str, Device] = {"cpu": cpu.CPU}
+# Callers' wgpu devices, which are known only while something uses them.
+_adopted: weakref.WeakValueDictionary[str, Device] = weakref.WeakValueDictionary()
+_opening = threading.Lock()
+_forked_from_wgpu = False
 
 # For each target of `Kernel.emit`, a function of the target, the program, a launch block and the library.
 EMITTERS: dict[str, Callable[[str, Program, bytes, Library], str]] = dict.fromkeys(
@@ -19,15 +33,86 @@ EMITTERS: dict[str, Callable[[str, Program, bytes, Library], str]] = dict.fromke
 
 def devices() -> list[Device]:
     """The devices that work on this machine."""
-    return list(_DEVICES.values())
+    return [found for found in survey().values() if isinstance(found, Device)]
 
 
-def device(name: str | Device = "cpu") -> Device:
-    """The device of this name. Each call gives the same object."""
+def survey() -> dict[str, Device | DeviceError]:
+    """For each name, the device or the reason that it is missing."""
+    found: dict[str, Device | DeviceError] = {"cpu": cpu.CPU}
+    try:
+        gpus = _backend("cuda", "driver").device_count()
+    except DeviceError:
+        gpus = 1
+    for name in ["cuda", *(f"cuda:{ordinal}" for ordinal in range(1, gpus)), "webgpu"]:
+        try:
+            opened = device(name)
+            with opened.lock:  # After a fork, this raises.
+                found[name] = opened
+        except DeviceError as error:
+            found[name] = error
+    return found
+
+
+def device(name: str | Device | Any = "cpu") -> Device:
+    """The device of this name, or of a wgpu device. Each call gives the same object."""
     if isinstance(name, Device):
         return name
-    if not isinstance(name, str):
-        raise ArgumentError(f"The device is {name!r}, but must be a name such as 'cpu', or an lw.Device.")
-    if name not in _DEVICES:
-        raise DeviceError(f"There is no device named {name!r}. Choose from {list(_DEVICES)}.")
-    return _DEVICES[name]
+    if isinstance(name, str):
+        return _DEVICES.get(name) or _adopted.get(name) or _open("cuda" if name == "cuda:0" else name)
+    wgpu = sys.modules.get("wgpu")
+    if wgpu is None or not isinstance(name, wgpu.GPUDevice):
+        raise ArgumentError(
+            f"The device is {name!r}, but must be a name such as 'cpu', an lw.Device or a wgpu device."
+        )
+    with _opening:
+        adopted = _pickled_by_name(_webgpu().adopt_device(name, definition))
+        return _adopted.setdefault(adopted.name, adopted)
+
+
+def _open(name: str) -> Device:
+    with _opening:
+        if name not in _DEVICES:
+            _DEVICES[name] = _pickled_by_name(_new(name))
+        return _DEVICES[name]
+
+
+def _new(name: str) -> Any:
+    if name == "webgpu":
+        return _webgpu().open_best(definition)
+    match = re.fullmatch(r"cuda(?::([1-9][0-9]{0,3}))?", name)
+    if match is None:
+        raise DeviceError(f"There is no device named {name!r}. Choose from 'cpu', 'cuda' and 'webgpu'.")
+    ordinal, count = int(match[1] or 0), _backend("cuda", "driver").device_count()
+    if ordinal >= count:
+        raise DeviceError(f"There is no device {name!r}: CUDA sees {count}, which are numbered from 0.")
+    return _backend("cuda").CudaDevice(ordinal, definition)
+
+
+def _webgpu() -> Any:
+    if _forked_from_wgpu:
+        raise fork_error("webgpu")
+    return _backend("webgpu")
+
+
+def _backend(extra: str, module: str = "device") -> Any:
+    try:
+        return importlib.import_module(f"lanewise.backends.{extra}.{module}")
+    except ModuleNotFoundError as error:
+        raise DeviceError(
+            f"The device {extra} needs the package {error.name}. Run: pip install 'lanewise[{extra}]'"
+        ) from None
+
+
+def _pickled_by_name(opened: Device) -> Device:
+    copyreg.pickle(type(opened), lambda each: (device, (each.name,)))
+    return opened
+
+
+def _after_fork() -> None:
+    global _opening, _forked_from_wgpu
+    _opening = threading.Lock()
+    # wgpu loads this when anyone first asks it for an adapter. From then on it would hang in a child.
+    _forked_from_wgpu = "wgpu.backends.wgpu_native" in sys.modules
+
+
+os.register_at_fork(after_in_child=_after_fork)

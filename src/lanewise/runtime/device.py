@@ -77,6 +77,10 @@ class Device(ABC):
         """In `with device.record() as plan:`, this thread's work is checked and recorded, but not run."""
         return Plan(self)
 
+    def properties(self) -> dict[str, str]:
+        """The hardware and its limits, as `lanewise devices` shows them."""
+        return {"threads in a group": f"{self.max_group_threads:,}"}
+
     def assign(self, destination: Storage, value: Any) -> None:
         """Fill or copy into this device's memory, or record doing so."""
         source = self._source(value, destination.dtype)
@@ -199,7 +203,8 @@ class Device(ABC):
 
         return replay
 
-    def encode(self, steps: Sequence[Step], encoder: Any) -> None:
+    def encode(self, replay: Callable[..., None], encoder: Any) -> None:
+        """Add a plan to a caller's wgpu encoder. `replay` is what `prepare` gave for it."""
         raise DeviceError(f"encoder= is for WebGPU, but this plan is for {self.name}. Leave it out.")
 
     def shortcut(self, call: Call, general: Call, precedent: Precedent) -> Call:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 import weakref
@@ -15,7 +16,7 @@ from lanewise.errors import DeviceError
 from lanewise.runtime.device import Device, Library
 from lanewise.runtime.moves import Mover
 from lanewise.runtime.plan import Copy, Dispatch, Fill, Step
-from lanewise.runtime.storage import DeviceArray, HostArray, Storage, is_contiguous, overlaps
+from lanewise.runtime.storage import DeviceArray, HostArray, Storage, is_contiguous, overlaps, span_of
 
 
 class GpuDevice(Device):
@@ -26,6 +27,8 @@ class GpuDevice(Device):
 
     # The widest unsigned integer, in bytes, that a kernel may move.
     word_size = 8
+    # The most bytes, from an array's lowest to its highest, that a kernel can reach.
+    max_span = 1 << 63
 
     def __init__(self, name: str, library: Library) -> None:
         self.name = name
@@ -89,7 +92,20 @@ class GpuDevice(Device):
         if source.shape == destination.shape and self.is_range(source) and self.is_range(destination):
             yield Copy(destination, source)
         else:
+            yield from self._moves(destination, source)
+
+    def _moves(self, destination: DeviceArray, source: DeviceArray) -> Iterator[Step]:
+        """A copy by kernel, halved along the axis that reaches furthest until each part is within reach."""
+        wider = max(destination, source, key=lambda array: span_of(array)[0])
+        if span_of(wider)[0] <= self.max_span or math.prod(wider.shape) == 1:
             yield self._mover.dispatch(destination, source)
+            return
+        axis = max(range(-len(wider.shape), 0), key=lambda n: (wider.shape[n] - 1) * abs(wider.strides[n]))
+        is_broadcast = len(source.shape) < -axis or source.shape[axis] == 1
+        half = wider.shape[axis] // 2
+        for part in (slice(half), slice(half, None)):
+            key = (..., part, *[slice(None)] * (-axis - 1))
+            yield from self._moves(destination[key], source if is_broadcast else source[key])
 
     def _write(self, destination: DeviceArray, source: HostArray) -> None:
         if 0 in destination.shape:
@@ -111,7 +127,7 @@ class GpuDevice(Device):
             return
         if not self.is_range(source):
             scratch = self._like(source)
-            self.enqueue(self._mover.dispatch(scratch, source))
+            self._perform_lowered(Copy(scratch, source))
             source = scratch
         alike = (destination.shape, destination.dtype) == (source.shape, source.dtype)
         landing = (

@@ -63,7 +63,7 @@ class Plan:
         elif encoder is None:
             replay()
         else:
-            self.device.encode(self._steps, encoder)
+            self.device.encode(replay, encoder)
 
     def close(self) -> None:
         self._steps, self._replay, self._closed = [], None, True

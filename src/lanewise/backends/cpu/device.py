@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.backends.cpu import routes
-from lanewise.backends.cpu.abi import MAX_GROUP_THREADS, CompiledKernel
+from lanewise.backends.cpu import routes, threads
+from lanewise.backends.cpu.abi import MAX_GROUP_THREADS, SIMD_WIDTH, CompiledKernel
 from lanewise.backends.cpu.executable import Executable
 from lanewise.backends.cpu.target import current_target, target_identity
 from lanewise.errors import ArgumentError, DeviceError
@@ -28,6 +28,18 @@ class CpuDevice(Device):
     name = "cpu"
     max_group_threads = MAX_GROUP_THREADS
     dlpack_device = (1, 0)
+
+    def properties(self) -> dict[str, str]:
+        from lanewise.backends.cpu.compiler import MAX_GROUP_MEMORY
+
+        target = current_target()
+        return {
+            "hardware": f"{target.cpu}, {target.triple}",
+            "worker threads": str(threads.thread_count()),
+            "SIMD width": str(SIMD_WIDTH),
+            **super().properties(),
+            "group memory": f"{MAX_GROUP_MEMORY:,} bytes",
+        }
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Storage:
         size = math.prod(shape) * dtype.itemsize
