@@ -9,14 +9,13 @@ import re
 import sys
 import threading
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 from lanewise.backends.cpu import device as cpu
 from lanewise.errors import ArgumentError, DeviceError
 from lanewise.ir.nodes import Program
 from lanewise.library import definition
-from lanewise.runtime.device import Device, Library
+from lanewise.runtime.device import Device
 from lanewise.runtime.gpu import fork_error
 
 _DEVICES: dict[str, Device] = {"cpu": cpu.CPU}
@@ -25,10 +24,22 @@ _adopted: weakref.WeakValueDictionary[str, Device] = weakref.WeakValueDictionary
 _opening = threading.Lock()
 _forked_from_wgpu = False
 
-# For each target of `Kernel.emit`, a function of the target, the program, a launch block and the library.
-EMITTERS: dict[str, Callable[[str, Program, bytes, Library], str]] = dict.fromkeys(
-    ("ir", "llvm", "asm"), cpu.emit
-)
+TARGETS = ("ir", "llvm", "asm", "cuda", "wgsl", "metal")
+
+
+def emit(target: str, program: Program, block: bytes, home: Device) -> str:
+    """A kernel's code for one of TARGETS. None of them needs its device or its extra."""
+    if target == "wgsl":
+        from lanewise.backends.webgpu import abi, dialect
+
+        capabilities = getattr(home, "capabilities", abi.Capabilities(simd_widths=(4, 64)))
+        return dialect.generate(program, block, definition, capabilities).text
+    if target in ("cuda", "metal"):
+        from lanewise.backends.cuda import dialect as cuda
+        from lanewise.backends.source import metal
+
+        return (cuda if target == "cuda" else metal).generate(program, block, definition).text
+    return cpu.emit(target, program, block, definition)
 
 
 def devices() -> list[Device]:

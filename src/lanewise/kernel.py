@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, overload
 
-from lanewise.devices import EMITTERS
+from lanewise.devices import TARGETS, emit
 from lanewise.devices import device as find_device
 from lanewise.errors import ArgumentError, ClosedError, CompileError
 from lanewise.frontends.python import PythonSource
@@ -58,8 +58,8 @@ class Kernel:
         """The code for a launch with these arguments. Without `grid=`, there is a thread for each element
         of the first array, with x along its last axis."""
         specialisations = self._open()
-        if not isinstance(target, str) or target not in EMITTERS:
-            raise ArgumentError(f"There is no target {target!r}. Choose from {list(EMITTERS)}.")
+        if not isinstance(target, str) or target not in TARGETS:
+            raise ArgumentError(f"There is no target {target!r}. Choose from {list(TARGETS)}.")
         grid, groups, group, device, group_memory, named = _split(keywords)
         bound = self._binder.bind(arguments, named, group_memory)
         arrays = distinct_arrays(bound)
@@ -72,7 +72,7 @@ class Kernel:
             raise ArgumentError("An empty grid runs no code. Give emit() a grid of at least one thread.")
         block = build_block(geometry, bound, arrays)
         program = specialisations.find(home, tuple(each.kind for each in bound), block).program
-        return EMITTERS[target](target, program, block, definition)
+        return emit(target, program, block, home)
 
     def _launch(self, /, *arguments: Any, **keywords: Any) -> None:
         specialisations = self._open()

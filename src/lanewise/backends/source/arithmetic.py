@@ -1,7 +1,7 @@
 """Spells out the cases that C and its kin leave undefined, so that their plain operators can be printed.
 
 Afterwards no integer divisor is 0 or -1, a shift's count is below the width, and a float that is cast to an
-integer fits it. There is no float `min`, `max`, `fmin` or `fmax`, no integer `abs` and no `ctz`, and the other
+integer fits it. There is no float `min`, `max`, `fmin` or `fmax`, no integer `abs` and no `ctz`. The other
 bit counts and `mul_hi` are 32 or 64 bits wide.
 """
 

@@ -1,4 +1,4 @@
-"""Moves float64 work on launch constants to the host, and narrows the launch constants that are read narrow."""
+"""Moves float64 work on launch constants to the host, and passes integers no wider than they are read."""
 
 from __future__ import annotations
 
@@ -9,12 +9,14 @@ from lanewise.ir import builtins
 from lanewise.ir.nodes import Constant, Function, Op, Parameter, Value, operations, uses, walk
 from lanewise.ir.passes.rewriter import Rewriter, simplify
 from lanewise.ir.signature import Signature
-from lanewise.ir.types import BOOL, F64, U32
+from lanewise.ir.types import BOOL, F64, U32, Type
+
+_MAX_CHOICES = 8
 
 
 def hoist(function: Function, signature: Signature) -> tuple[Function, Calculation]:
     """The calculation's results become parameters that follow the launch block and the tag."""
-    function = simplify(function)
+    function = simplify(_Distributor().run(function))
     known: set[Value] = set()
     hoisted: set[Value] = set()
     for op in operations(function.body):
@@ -51,6 +53,21 @@ def _calculation(function: Function, outputs: list[Value]) -> Calculation:
     steps = tuple(Step(op.name, tuple(map(operand, op.operands)), op.results[0].type) for op in reversed(ops))
     inputs = {each: None for step in steps for each in step.operands if isinstance(each, Parameter)}
     return Calculation(steps, tuple(inputs), tuple(numbers[value] for value in outputs))
+
+
+class _Distributor(Rewriter):
+    """Casts the arms of a float64 choice in place of its result, since the host may know both."""
+
+    def operation(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
+        if op.name == "cast" and operands[0].type is F64:
+            return (self.converted(operands[0], op.results[0].type, _MAX_CHOICES),)
+        return super().operation(op, operands)
+
+    def converted(self, value: Value, type: Type, depth: int) -> Value:
+        match value.op:
+            case Op("select", (condition, a, b)) if depth:
+                return self.select(condition, *(self.converted(arm, type, depth - 1) for arm in (a, b)))
+        return self.cast(value, type)
 
 
 class _Hoister(Rewriter):

@@ -29,7 +29,7 @@ class Lowered:
       a hardware axis, `lane` and `simd_width`.
     - No `check` or `print` is left. They call cold functions that write uint32s to `status`, a device memory
       object that is no argument. Other functions that stay calls are pure.
-    - A `Parameter` may lie past the end of the launch block, where the tag and the `calculation`'s results are.
+    - A `Parameter` may lie past the launch block's end, where the tag and the `calculation`'s results are.
 
     `arrays` are the memory objects of the arguments to bind. A dialect's own passes may go on assuming
     things through `speculation`.

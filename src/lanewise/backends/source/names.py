@@ -22,7 +22,7 @@ def comment(text: str) -> str:
 
 
 class Names:
-    """Gives each thing its own name. All end in an underscore, as no keyword, built-in or name of ours does."""
+    """Gives each thing its own name. All end in an underscore, unlike keywords, built-ins and our names."""
 
     def __init__(self) -> None:
         self._given: dict[object, str] = {}

@@ -20,7 +20,7 @@ from lanewise.ir.speculation import Bound, Speculation
 from lanewise.ir.types import I32, I64, Type
 from lanewise.runtime.geometry import Extents
 
-# Groups of a kernel that leaves their shape to us have one of these widths, so that few variants serve all grids.
+# Where the group's shape is left to us, its sides come from these, so that few variants serve all grids.
 _WIDTHS = (1, 4, 16, 64)
 
 
@@ -59,7 +59,7 @@ class Placement:
         self.unused = {axis for axis in (1, 2) if speculation.is_within(self.grid[axis], 1, 1)}
         axes, tile = self._free(function, hardware) if self.is_free else self._asked()
         self.size = [tile[axes.index(axis)] for axis in range(3)]
-        # Drivers differ in how they cut a group of several rows into SIMD groups, but not one of a single row.
+        # Drivers differ in how they cut a group into SIMD groups, unless it is a single row.
         self.flat = uses_simd or any(a > b for a, b in zip(tile, hardware.max_group_size, strict=True))
         group = (math.prod(tile), 1, 1) if self.flat else tile
         if group[0] > hardware.max_group_size[0]:
@@ -148,7 +148,7 @@ class _Confiner(Rewriter):
 
 
 class Placer(Rewriter):
-    """Writes each position in terms of the hardware's. All are worked out first, and the unused dropped later."""
+    """Writes each position in terms of the hardware's. A later pass drops those that are not used."""
 
     def __init__(self, placement: Placement) -> None:
         super().__init__()

@@ -76,6 +76,10 @@ class Printer(ABC):
         for memory in lowered.arrays:
             self.name(memory)
         self.fields = _lay_out(list(read))
+        self.group_memory = sum(
+            round_up(size_of(each), 16) for each in self.memories if each.space == "group"
+        )
+        self._read = read
         self.lines: list[str] = []
         self.depth = 0
         self._texts: dict[Value, str] = {}
@@ -139,7 +143,7 @@ class Printer(ABC):
             fields=tuple(self.fields.values()),
             parameter_size=round_up(max(ends, default=1), 16),
             calculation=lowered.calculation,
-            group_memory=sum(round_up(size_of(each), 16) for each in self.memories if each.space == "group"),
+            group_memory=self.group_memory,
         )
 
     def name(self, thing: Memory | Function) -> str:
@@ -168,6 +172,17 @@ class Printer(ABC):
     def define(self, value: Value, text: str) -> None:
         """Evaluate an expression here, as the value."""
         self.line(self.declaration(self.text(value), value.type, unwrapped(text), mutable=False))
+
+    def alias(self, value: Value, text: str) -> None:
+        """Let an expression that never changes stand for a value."""
+        self._texts[value] = text
+
+    def evaluate(self, value: Value, text: str) -> None:
+        """`define` for a call that has an effect, and whose result may not be wanted."""
+        if value in self._read:
+            self.define(value, text)
+        else:
+            self.line(f"{text};")
 
     def line(self, text: str) -> None:
         place, self._location = self._location, None
@@ -261,7 +276,7 @@ class Printer(ABC):
         for flag in [flag for flag in own.flags if flag not in passing]:
             declared = self.declaration(flag, BOOL, self.literal(FALSE), mutable=True)
             self.lines.insert(start, _INDENT * self.depth + declared)
-            del self._flags[own.flags[flag]]
+            self._flags.pop(own.flags[flag], None)
         if passing:
             self._exits[-1].flags.update(passing)
             self.line(f"if ({' || '.join(passing)}) {{ break; }}")
