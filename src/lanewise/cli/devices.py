@@ -9,9 +9,9 @@ from lanewise.errors import Error
 from lanewise.runtime.device import Device
 
 
-@click.command()
+@click.command("devices")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def devices(as_json: bool) -> None:
+def command(as_json: bool) -> None:
     """Show each device with its limits, and why a missing one is missing."""
     descriptions = {name: _describe(found) for name, found in survey().items()}
     if as_json:

@@ -129,8 +129,8 @@ class Launch:
         return specialisation, specialisation.variant(block), block
 
     def _finish(self, variant: Variant) -> None:
-        """A call on host arrays returns when it is done."""
-        if self._hosts:
+        """A call on host arrays, or on no arrays, returns when it is done."""
+        if self._hosts or not self._arrays:
             self._device.wait()
         for index in variant.compiled.written & self._staged.keys():
             destination = writable_view(self._bound, index)

@@ -39,7 +39,7 @@ _FORMATS = {"f4": "f", "f8": "d", "i2": "h", "u2": "H", "i4": "i", "u4": "I", "i
 
 def extend(call: Call, precedent: Precedent, device: Device, prepare: Prepare) -> Call:
     """A function that does what `call` does, and is quick for launches like `precedent`."""
-    if any(each.array is not None and not isinstance(each.value, Buffer) for each in precedent.bound):
+    if {type(each.value) for each in precedent.bound if each.array is not None} != {Buffer}:
         return call
     repeater = getattr(call, "__self__", None)
     if not isinstance(repeater, _Repeater):

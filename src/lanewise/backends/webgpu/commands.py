@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from typing import NamedTuple, TypeAlias
 
 import wgpu
@@ -13,7 +14,9 @@ from lanewise.errors import BufferUsageError, LimitError
 from lanewise.runtime.buffer import Usage
 from lanewise.runtime.geometry import Extents
 from lanewise.runtime.plan import Copy, Dispatch, Step
-from lanewise.runtime.storage import DeviceArray, span_of
+from lanewise.runtime.storage import DeviceArray
+
+_SPAN = struct.Struct("<2q")
 
 
 class Run(NamedTuple):
@@ -90,10 +93,10 @@ class Translator:
     def _range(self, executable: Executable, dispatch: Dispatch, index: int) -> tuple[Allocation, int, int]:
         array = dispatch.arrays[index]
         assert isinstance(array, DeviceArray)
-        span, origin = span_of(array)
+        lowest, span = _SPAN.unpack_from(array.words)
         if not span:
             return self._heap.spare, 0, abi.SPARE_SIZE
-        offset, size = abi.bound_range(array.address - origin - array.memory.base, span, self._capabilities)
+        offset, size = abi.bound_range(lowest - array.memory.base, span, self._capabilities)
         if size > self._capabilities.max_binding_size:
             raise LimitError(
                 f"Kernel {executable.name!r}: argument {index + 1} needs a binding of {size:,} bytes, and "
@@ -117,41 +120,22 @@ def memories_of(command: Command, heap: Heap) -> list[Allocation]:
 
 
 class Script:
-    """Commands in order, with their bind groups, and with their parameter blocks laid end to end."""
+    """Commands in order, with their bind groups, and with their parameter blocks laid end to end.
+
+    It `reports` if one of its kernels can fault or print.
+    """
 
     def __init__(self, alignment: int) -> None:
         self._alignment = alignment
         self.entries: list[tuple[Command, wgpu.GPUBindGroup | None, int]] = []
         self.parameters = bytearray()
+        self.reports = False
 
-    def add(self, command: Command, bind_group: wgpu.GPUBindGroup | None) -> None:
+    def add(self, command: Command, bind_group: wgpu.GPUBindGroup | None = None) -> None:
         self.entries.append((command, bind_group, len(self.parameters)))
         if isinstance(command, Run):
             self.parameters += command.parameters + bytes(-len(command.parameters) % self._alignment)
-
-    def encode(self, encoder: wgpu.GPUCommandEncoder) -> None:
-        compute, pipeline = None, None
-        for command, bind_group, offset in self.entries:
-            if isinstance(command, Run):
-                assert bind_group is not None
-                if compute is None:
-                    compute, pipeline = encoder.begin_compute_pass(), None
-                if command.pipeline is not pipeline:
-                    pipeline = command.pipeline
-                    compute.set_pipeline(pipeline.compiled)
-                compute.set_bind_group(0, bind_group, (offset,))
-                compute.dispatch_workgroups(*command.groups)
-                continue
-            if compute is not None:
-                compute.end()
-                compute = None
-            if isinstance(command, Clear):
-                encoder.clear_buffer(command.destination.buffer, command.offset, command.size)
-            else:
-                source, start, destination, place, size = command
-                encoder.copy_buffer_to_buffer(source.buffer, start, destination.buffer, place, size)
-        if compute is not None:
-            compute.end()
+            self.reports |= command.pipeline.layout.reports
 
 
 class Recording(Script):

@@ -65,12 +65,12 @@ class Heap:
         self.spare = self.allocate(SPARE_SIZE)
         self.status = self.allocate(STATUS_BYTES)
 
-    def allocate(self, size: int) -> Allocation:
+    def allocate(self, size: int, flags: int = ALL_FLAGS) -> Allocation:
         if size > self.limit:
             raise LimitError(
                 f"A buffer of {size:,} bytes is past this WebGPU adapter's limit of {self.limit:,}. Split it."
             )
-        buffer = self.device.create_buffer(size=max(whole_words(size), WORD), usage=ALL_FLAGS)
+        buffer = self.device.create_buffer(size=max(whole_words(size), WORD), usage=flags)
         return self._place(buffer, size, borrowed=False)
 
     def borrow(self, source: Any) -> DeviceArray:

@@ -12,21 +12,24 @@ import wgpu
 
 from lanewise.backends.source.abi import STATUS_HEADER_BYTES
 from lanewise.backends.source.status import StatusReader
+from lanewise.backends.webgpu import encoding
 from lanewise.backends.webgpu.abi import WORD
-from lanewise.backends.webgpu.commands import Clear, Command, Recording, Run, Script, memories_of
+from lanewise.backends.webgpu.commands import Clear, Command, Recording, Run, Script, Transfer, memories_of
 from lanewise.backends.webgpu.memory import Allocation, Heap, whole_words
 from lanewise.backends.webgpu.pipelines import BindGroups, Executable
 from lanewise.runtime.storage import HostArray
 
 # A submission costs several times what a command does, so commands that come in a burst go together.
-# One after a pause, or a launch of many groups, goes at once, so that the GPU works while the host does.
+# One after a pause, or a large one, goes at once, so that the GPU works while the host does.
 _MAX_BATCH = 64
 _PAUSE = 0.002
 _MANY_GROUPS = 256
+_MANY_BYTES = 1 << 18
 _PARAMETER_BYTES = 1 << 18
 # Data passes through host-visible memory in pieces, so that a large array does not need its size twice.
 _PIECE = 8 << 20
 _MAX_STAGED = 8 * _PIECE
+_READABLE = wgpu.BufferUsage.MAP_READ | wgpu.BufferUsage.COPY_DST
 
 
 class Queue:
@@ -44,8 +47,9 @@ class Queue:
         self._deadline = 0.0
         self._staged = 0
         self._idle = True
-        self._landing: wgpu.GPUBuffer | None = None
-        self._reads: list[Any] = []
+        self._may_report = False
+        self._landing: Allocation | None = None
+        self._promises: list[Any] = []
         # A kernel in a caller's encoder may run at any time, so its tag must stay known.
         self._lent: set[Executable] = set()
 
@@ -55,7 +59,8 @@ class Queue:
         urgent = self.shared
         for command in commands:
             if not isinstance(command, Run):
-                self._batch.add(command, None)
+                self._batch.add(command)
+                urgent = urgent or command.size >= _MANY_BYTES
                 continue
             if len(self._batch.parameters) + len(command.parameters) > _PARAMETER_BYTES:
                 self.flush()
@@ -66,30 +71,28 @@ class Queue:
 
     def flush(self) -> None:
         if self._batch.entries:
-            self._submit(self._encoder())
+            self._submit()
 
     def run(self, recording: Recording) -> None:
         self._require_usable(recording.borrowed)
-        encoder = self._encoder()
-        recording.encode(encoder)
-        self._submit(encoder)
+        self._may_report |= recording.reports
+        self._submit(recording)
 
     def lend(self, recording: Recording, encoder: wgpu.GPUCommandEncoder) -> None:
         self._require_usable(recording.borrowed)
-        self._lent |= recording.executables
-        recording.encode(encoder)
+        self._lent |= {each for each in recording.executables if each.kernel.sites}
+        encoding.encode(encoder, recording)
 
     def write(self, memory: Allocation, offset: int, data: HostArray) -> None:
         """`data` is followed by zeros up to a whole word."""
         self._heap.require_usable(memory)
         # A write takes effect at the start of the next submission, so it would overtake the batch.
         self.flush()
-        self._idle = False
         whole = len(data) // WORD * WORD
         for start in range(0, whole, _PIECE):
             piece = data[start : min(start + _PIECE, whole)]
             self._device.queue.write_buffer(memory.buffer, offset + start, piece)
-            self._staged += len(piece)
+            self._idle, self._staged = False, self._staged + len(piece)
             if self._staged > _MAX_STAGED:
                 self.drain()
         if whole < len(data):
@@ -103,36 +106,47 @@ class Queue:
             self._report(self._fetch(data[start : start + _PIECE], memory, offset + start))
 
     def wait(self) -> None:
-        if self.shared or self._batch.entries or not self._idle:
-            self._report(self.drain())
+        if self._has_status():
+            self._report(self._fetch(np.empty(0, np.uint8), self._heap.status, 0))
+        elif self.shared or self._batch.entries or not self._idle:
+            self.drain()
 
-    def drain(self) -> bytes:
-        """Wait for all work, but leave its faults for `wait`. Gives the status buffer's header."""
-        return self._fetch(np.empty(0, np.uint8), self._heap.status, 0)
+    def drain(self) -> None:
+        """Wait for all work, but leave its faults for `wait`."""
+        # A write counts as work only once a submission follows it, and only encoding finds a lost device.
+        if self._batch.entries or self._staged or self.shared:
+            self._submit()
+        self._await(self._device.queue.on_submitted_work_done_async())
+
+    def _has_status(self) -> bool:
+        return self._may_report or self._batch.reports or bool(self._lent)
 
     def _fetch(self, data: HostArray, memory: Allocation, offset: int) -> bytes:
         """Wait, read one piece into `data`, and give the status buffer's header, all in one round trip."""
-        usage = wgpu.BufferUsage.MAP_READ | wgpu.BufferUsage.COPY_DST
-        landing = self._landing or self._device.create_buffer(size=STATUS_HEADER_BYTES + _PIECE, usage=usage)
+        landing = self._landing or self._heap.allocate(STATUS_HEADER_BYTES + _PIECE, _READABLE)
         # An interrupt leaves this buffer mapped or about to be, so it is put back only at the end.
-        self._landing, size = None, whole_words(len(data))
-        encoder = self._encoder()
-        encoder.copy_buffer_to_buffer(self._heap.status.buffer, 0, landing, 0, STATUS_HEADER_BYTES)
+        self._landing, size, has_status = None, whole_words(len(data)), self._has_status()
+        if has_status:
+            self._batch.add(Transfer(self._heap.status, 0, landing, 0, STATUS_HEADER_BYTES))
         if size:
-            encoder.copy_buffer_to_buffer(memory.buffer, offset, landing, STATUS_HEADER_BYTES, size)
-        self._submit(encoder)
-        # This mode saves wgpu a submission of its own. The promise holds a callback that the driver will
-        # call, so it has to outlive an interrupt.
-        self._reads.append(landing.map_async("READ_NOSYNC", 0, STATUS_HEADER_BYTES + size))
-        self._reads[-1].sync_wait()
-        self._reads.pop()
-        mapped = np.frombuffer(landing.read_mapped(copy=False), np.uint8)
-        header = mapped[:STATUS_HEADER_BYTES].tobytes()
+            self._batch.add(Transfer(memory, offset, landing, STATUS_HEADER_BYTES, size))
+        self._submit()
+        # This mode saves wgpu a submission of its own.
+        self._await(landing.buffer.map_async("READ_NOSYNC", 0, STATUS_HEADER_BYTES + size))
+        mapped = np.frombuffer(landing.buffer.read_mapped(copy=False), np.uint8)
+        header = mapped[:STATUS_HEADER_BYTES].tobytes() if has_status else bytes(STATUS_HEADER_BYTES)
         data[:] = mapped[STATUS_HEADER_BYTES : STATUS_HEADER_BYTES + len(data)]
         del mapped
-        landing.unmap()
-        self._landing, self._staged = landing, 0
+        landing.buffer.unmap()
+        self._landing = landing
         return header
+
+    def _await(self, promise: Any) -> None:
+        # The promise holds a callback that the driver will call, so it has to outlive an interrupt.
+        self._promises.append(promise)
+        promise.sync_wait()
+        self._promises.pop()
+        self._idle, self._staged = True, 0
 
     def _report(self, header: bytes) -> None:
         def read(size: int) -> bytes:
@@ -142,26 +156,20 @@ class Queue:
             self._fetch(status, self._heap.status, 0)
             return status.tobytes()
 
-        self._idle = True
         self.reader.report(read, lambda: self.add([Clear(self._heap.status, 0, STATUS_HEADER_BYTES)]))
+        self._may_report = False
 
     def _require_usable(self, memories: Iterable[Allocation]) -> None:
         for memory in memories:
             self._heap.require_usable(memory)
 
-    def _encoder(self) -> wgpu.GPUCommandEncoder:
-        """A new encoder that holds the batch, and has to be submitted next."""
-        encoder, batch = self._device.create_command_encoder(), self._batch
-        if batch.entries:
-            self._batch = Script(self._alignment)
-            if not self._parameters_held.startswith(batch.parameters):
-                self._parameters_held = bytearray()
-                self._device.queue.write_buffer(self._bind_groups.parameters, 0, batch.parameters)
-                self._parameters_held = batch.parameters
-            batch.encode(encoder)
-        return encoder
-
-    def _submit(self, encoder: wgpu.GPUCommandEncoder) -> None:
+    def _submit(self, *after: Script) -> None:
+        batch, self._batch = self._batch, Script(self._alignment)
+        if not self._parameters_held.startswith(batch.parameters):
+            self._parameters_held = bytearray()
+            self._device.queue.write_buffer(self._bind_groups.parameters, 0, batch.parameters)
+            self._parameters_held = batch.parameters
         self._idle = False
-        self._device.queue.submit([encoder.finish()])
+        self._may_report |= batch.reports
+        encoding.submit(self._device, batch, *after)
         self._deadline = time.perf_counter() + _PAUSE
