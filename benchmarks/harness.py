@@ -123,6 +123,7 @@ def _chosen(contest, options):
 
 
 def _batched(call):
+    call()  # A second call may still compile something, and would make the batch too short.
     timer, count = timeit.Timer(call), 1
     while (seconds := timer.timeit(count)) < TURN / 4:
         count *= 4

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 
 from lanewise.ir import builtins
 from lanewise.ir.algebra import trailing_zeros
@@ -99,11 +99,13 @@ def is_removable(statement: Statement) -> bool:
     return isinstance(statement, Op) and statement.name in _REMOVABLE
 
 
-def live_values(function: Function, sources: dict[Value, list[Value]]) -> set[Value]:
+def live_values(
+    function: Function, sources: dict[Value, list[Value]], ignored: Container[Statement] = ()
+) -> set[Value]:
     """The values that some effect, branch or result of the function needs."""
     roots = list(function.end.parameters)
     for statement in walk(function.body):
-        if isinstance(statement, (Op, If)) and not is_removable(statement):
+        if isinstance(statement, (Op, If)) and not is_removable(statement) and statement not in ignored:
             roots += uses(statement)
     return depended_on(roots, sources)
 
@@ -140,8 +142,8 @@ def alignments(function: Function, given: Mapping[Value, int] | None = None) -> 
         }
         if not lowered:
             return known
-        # Nothing needs more than 16-byte alignment, and the cap bounds the number of rounds.
-        known.update({parameter: min(fewest, 4) for parameter, fewest in lowered.items()})
+        # The cap bounds the number of rounds.
+        known.update({parameter: min(fewest, 10) for parameter, fewest in lowered.items()})
 
 
 def is_visible_before(value: Value, label: Label) -> bool:

@@ -43,15 +43,17 @@ class Guard:
 
     def holds(self, block: bytes) -> bool:
         numbers: list[int] = []
+        # To look up a member of an enum takes longer than a step does.
+        constant, signed, unsigned, require = Step.CONSTANT, Step.SIGNED, Step.UNSIGNED, Step.REQUIRE
         for step, a, b in self.steps:
-            if step is Step.REQUIRE:
+            if step is require:
                 if numbers[a] > numbers[b]:
                     return False
                 numbers.append(0)
-            elif step is Step.CONSTANT:
+            elif step is constant:
                 numbers.append(a)
-            elif step <= Step.UNSIGNED:
-                numbers.append(int.from_bytes(block[a : a + b], "little", signed=step is Step.SIGNED))
+            elif step <= unsigned:
+                numbers.append(int.from_bytes(block[a : a + b], "little", signed=step is signed))
             else:
                 numbers.append(ARITHMETIC[step](numbers[a], numbers[b]))
         return True

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import TypeAlias
 
 from lanewise.ir.guard import Step
@@ -27,7 +27,7 @@ _MAX_NEEDS = 48
 
 @dataclass(frozen=True, slots=True)
 class Interval:
-    """A value lies from `low` to `high`, provided that `needs` holds. In code that never runs, anything goes."""
+    """A value lies from `low` to `high`, provided that `needs` holds. Code that never runs may get any."""
 
     low: Bound
     high: Bound
@@ -141,10 +141,7 @@ class Intervals:
                 low, high = ends if factor.low.now >= 0 else ends[::-1]
                 return Interval(low, high, a.needs | b.needs)
         corners = [self.combine(Step.MULTIPLY, x, y) for x in (a.low, a.high) for y in (b.low, b.high)]
-        low, high = (
-            reduce(lambda x, y, s=step: self.combine(s, x, y), corners)
-            for step in (Step.MINIMUM, Step.MAXIMUM)
-        )
+        low, high = (reduce(partial(self.combine, step), corners) for step in (Step.MINIMUM, Step.MAXIMUM))
         return Interval(low, high, a.needs | b.needs)
 
     def _division(self, name: str, a: Interval, b: Interval) -> Interval | None:

@@ -8,7 +8,7 @@ from functools import reduce
 
 from lanewise.ir import builtins
 from lanewise.ir.algebra import holds
-from lanewise.ir.analysis import exits, is_visible_before, repeats
+from lanewise.ir.analysis import alignments, exits, is_visible_before, repeats
 from lanewise.ir.guard import Step
 from lanewise.ir.intervals import Hypothesis, Interval, Intervals, Needs, together
 from lanewise.ir.nodes import Block, Constant, Function, If, Jump, Label, Loop, Op, Parameter, Region, Value
@@ -34,6 +34,7 @@ class Ranges:
         self.proven: dict[Op, Needs] = {}
         self._refined: dict[Value, Interval] = {}
         self._arrivals: dict[Label, list[list[Interval | None]]] = {}
+        self._zeros = alignments(function)
         self._visit(function.body)
 
     def conditions(self, needs: Needs | None) -> set[Condition] | None:
@@ -123,7 +124,7 @@ class Ranges:
             self._visit(loop.body)
         for index, (hypothesis, guess) in guesses.items():
             found = self._arrivals[loop.head][0][index]
-            hypothesis.needs = found and self.intervals.within(found, guess.low, guess.high)
+            hypothesis.needs = self.intervals.within(found, guess.low, guess.high) if found else None
         self._join(loop.end)
 
     def _guess(self, loop: Loop, parameter: Value, initial: Interval, later: Value) -> Interval | None:
@@ -182,7 +183,9 @@ class Ranges:
                     arms.append(self._again(arm, 2, {}))
             self.defined[op.results[0]] = self.intervals.union(*arms)
         elif _is_integer_arithmetic(op):
-            given = self.given[op] = [self.of(operand) for operand in op.operands]
+            given = self.given[op] = [
+                self._again(each, int(each is not _uncast(each)), {}) for each in op.operands
+            ]
             if found := self._result(op, given):
                 self.defined[op.results[0]] = found
                 self.exact[op] = found.needs
@@ -237,9 +240,8 @@ class Ranges:
             case Op("and", (a, b)):
                 return together(self._proof(a, done), self._proof(b, done))
             case Op("lt" | "le" as name, (a, b)) if a.type.is_integer:
-                return self.intervals.ordered(
-                    *(self._again(each, _LOOK_BACK, done) for each in (a, b)), name == "lt"
-                )
+                left, right = (self._again(each, _LOOK_BACK, done) for each in (a, b))
+                return self.intervals.ordered(left, right, name == "lt")
         return None
 
     def _learn(self, condition: Value, truth: bool) -> None:
@@ -249,9 +251,12 @@ class Ranges:
     def _order(self, a: Value, b: Value, gap: int) -> None:
         """Learn that a + gap <= b."""
         left, right, whole = self.of(a), self.of(b), self.intervals.whole(a.type)
-        self._narrow(
-            a, Interval(whole.low, self.speculation.combine(Step.ADD, right.high, -gap), right.needs)
-        )
+        combine, unit = self.speculation.combine, 1 << min(self._zeros.get(a, 0), 16)
+        high = combine(Step.ADD, right.high, -gap)
+        if a.op is None and unit > 1:
+            # A counter that moves in whole tiles stops a whole tile short of the end.
+            high = combine(Step.MULTIPLY, combine(Step.DIVIDE, high, unit), unit)
+        self._narrow(a, Interval(whole.low, high, right.needs))
         self._narrow(b, Interval(self.speculation.combine(Step.ADD, left.low, gap), whole.high, left.needs))
 
     def _narrow(self, value: Value, interval: Interval) -> None:

@@ -51,7 +51,8 @@ class Type(Enum):
         if self is Type.BF16:
             import ml_dtypes
 
-            return np.dtype(ml_dtypes.bfloat16)
+            brain: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+            return brain
         return np.dtype(self.label)
 
     @property

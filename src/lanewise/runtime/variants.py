@@ -18,7 +18,7 @@ from lanewise.runtime import cache
 from lanewise.runtime.device import Compiled, Device, Library
 
 # After this many variants of one family, the next assumes nothing more, and so is the last.
-_SPECIALISED_VARIANTS = 3
+_SPECIALISED_VARIANTS = 8
 _MAX_TRANSLATIONS = 64
 # In elements. Even a general variant is made for one choice of the strides up to here.
 _SMALL_STRIDE = 4

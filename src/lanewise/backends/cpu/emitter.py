@@ -21,11 +21,10 @@ from lanewise.ir.types import BOOL, I64, U64
 from lanewise.ir.uniformity import Uniformity
 
 _UNPOLLED_TURNS = 32
-_ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" "no-builtins"'
 
 
 class Module:
-    """`text` is the LLVM. The objects in `streamed` are written past the caches, and if there are any, the rest are prefetched."""
+    """`text` is the LLVM. `streamed` objects bypass the caches, and with any, the others are prefetched."""
 
     def __init__(
         self,
@@ -49,11 +48,10 @@ class Module:
         return Text(self.width, self.features, self.declarations)
 
     def define(self, header: str, text: Text, attributes: str = "") -> None:
-        lines = "\n".join(["start:", *text.prologue, *text.lines])
-        self.definitions.append(f"define {header} {attributes} {_ATTRIBUTES} {{\n{lines}\n}}")
+        self.definitions.append(text.definition(header, attributes))
 
     def _entry(self, function: Function, signature: Signature, streamed: Collection[Memory]) -> None:
-        """The entry finds the objects, and passes them to the body as pointers that are known not to alias."""
+        """The entry finds the objects, and passes them to the body as pointers that do not alias."""
         entry, body = self.new_text(), _Body(self, function)
         # Without that promise, LLVM keeps accesses in order round the fences and atomics that publish them.
         publishes = any(op.name == "fence" for op in operations(function.body))
@@ -113,7 +111,8 @@ class Module:
             for index, result in enumerate(results):
                 packed = helper.text.let(f"insertvalue {returned} {packed}, {result}, {index}")
             helper.text.do(f"ret {returned} {packed}")
-            header = f"internal fastcc {returned} {name}({', '.join(map(str, [mask, *inputs] if mask else inputs))})"
+            listed = ", ".join(map(str, [mask, *inputs] if mask else inputs))
+            header = f"internal fastcc {returned} {name}({listed})"
             self.define(header, helper.text, "noinline")
         return self.callees[function, wide]
 
@@ -166,9 +165,8 @@ class _Emitter(Control):
         if wide:
             operands = [self.mask or number(BOOL, True, lanes), *map(text.spread, operands)]
         returned = _structure([spell(result.type, lanes) for result in op.results])
-        packed = text.let(
-            f"call fastcc {returned} {self.module.callee(op.attribute, wide)}({', '.join(map(str, operands))})"
-        )
+        callee = self.module.callee(op.attribute, wide)
+        packed = text.let(f"call fastcc {returned} {callee}({', '.join(map(str, operands))})")
         return [
             text.value(f"extractvalue {returned} {packed}, {n}", each.type, lanes)
             for n, each in enumerate(op.results)

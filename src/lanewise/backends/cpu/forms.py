@@ -1,10 +1,10 @@
-"""Describes a varying integer as `base + lane * stride`, with a uniform base, where that is likely to be so."""
+"""Describes a varying integer as `base + lane * stride`, with a uniform base, where that is likely."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import partial, reduce
 
 from lanewise.ir.algebra import holds
 from lanewise.ir.builder import Builder
@@ -68,7 +68,7 @@ class Forms:
         return self.builder.cast(reduce(lambda a, b: self.apply("add", a, b), parts), type)
 
     def guard(self, form: Form) -> Value:
-        return reduce(lambda a, b: self.apply("and", a, b), form.given().guards, TRUE)
+        return reduce(partial(self.apply, "and"), (TRUE, *form.given().guards))
 
     def exactly(self, form: Form, type: Type) -> Form:
         """The form made exact, by a guard that no lane wraps."""

@@ -71,7 +71,7 @@ class GroupScheduler(Scheduler):
 
     def locate(self, name: str, axis: int) -> Value:
         if name in ("group_position", "local_position"):
-            return (self.group if name == "group_position" else self.local)[axis]
+            return (self.group if name == "group_position" else self.within)[axis]
         return super().locate(name, axis)
 
     @contextmanager
@@ -82,15 +82,15 @@ class GroupScheduler(Scheduler):
         with self.counted(ZERO, Constant(I64, layout.gangs)) as self.copy:
             if layout.flat:
                 index = self.apply("add", self.apply("mul", self.copy, layout.width), self.lane())
-                self.local = self.digits(index, size)
+                self.within = self.digits(index, size)
             else:
                 radices = [-(-size[along] // layout.width), *(size[axis] for axis in layout.axes[1:])]
                 while len(radices) > 1 and radices[-1] == 1:
                     radices.pop()
                 digits = dict(zip(layout.axes, self.digits(self.copy, radices), strict=False))
-                self.local = [digits.get(axis, ZERO) for axis in range(3)]
+                self.within = [digits.get(axis, ZERO) for axis in range(3)]
                 self.first_lane = self.apply("mul", digits[along], layout.width)
-                self.local[along] = self.apply("add", self.first_lane, self.lane())
+                self.within[along] = self.apply("add", self.first_lane, self.lane())
             with self.when(reduce(lambda a, b: self.apply("and", a, b), map(self.is_inside, range(3)))):
                 yield
         self.values, self.in_gang = outer, False
@@ -105,7 +105,7 @@ class GroupScheduler(Scheduler):
         elif axis != padded or row % layout.width == 0:
             return TRUE
         if layout.flat or axis != layout.axes[0] or layout.width == 1:
-            return self.apply("lt", self.local[axis], limit)
+            return self.apply("lt", self.within[axis], limit)
         return self.lanes_below(self.apply("sub", limit, self.first_lane))
 
     # The spine

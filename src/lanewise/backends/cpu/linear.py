@@ -22,6 +22,7 @@ from lanewise.ir.uniformity import Uniformity
 
 # In elements: a stride past this reads too many vectors to beat a gather.
 _MAX_SPREAD = 8
+_MAX_REDONE = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +65,7 @@ class _Lineariser(Rewriter):
         # A label's parameter has its base and guard passed alongside it, in these variables.
         self.passed: dict[Value, tuple[Variable, Variable]] = {}
         self.strides: dict[Value, int | None] = {}
+        self.spread: set[Value] = set()  # the new values that have a form and vary
         self.pending: list[_Access] = []
 
     def form(self, value: Value) -> Form | None:
@@ -83,7 +85,7 @@ class _Lineariser(Rewriter):
         given = dict(zip(label.parameters, values, strict=True))
         for parameter in self.tracked(label):
             form = self.form(given[parameter])
-            stride = self.strides.setdefault(parameter, form and form.stride)
+            stride = self.strides.setdefault(parameter, form.stride if form else None)
             base, holds = self.passed.setdefault(parameter, (Variable(I64), Variable(BOOL)))
             if form and form.stride == stride:
                 form = self.rules.exactly(form, parameter.type)
@@ -131,6 +133,8 @@ class _Lineariser(Rewriter):
             forms = [form for form in map(self.form, op.operands) if form]
             if len(forms) == len(operands):
                 form = self.forms[op.results[0]] = self.rules.of(op, forms)
+                if form and self.varies(op):
+                    self.spread.update(results)
                 if form and form.exact and not (form.stride or form.guards) and self.varies(op):
                     # Every lane agrees after all, as in `local_position // 32`.
                     return (self.rules.base(form, op.results[0].type),)
@@ -174,10 +178,26 @@ class _Lineariser(Rewriter):
             return self.emit(name, (what.memory, self.rules.base(form), *what.values), results, attribute)
 
         def scattered() -> Sequence[Value]:
-            return self.emit(name, (what.memory, what.offset, *what.values), results, Fallback(*fields))
+            offset = self.again(what.offset, {})
+            return self.emit(name, (what.memory, offset, *what.values), results, Fallback(*fields))
 
         guard = self.rules.guard(form)
         return whole() if guard == TRUE else self.choose(guard, whole, scattered)
+
+    def again(self, value: Value, done: dict[Value, Value]) -> Value:
+        """A varying value worked out once more here, so that the usual path need not work it out at all."""
+        op = value.op
+        if (
+            value not in done
+            and op
+            and op.name in builtins.PURE
+            and value in self.spread
+            and len(done) < _MAX_REDONE
+        ):
+            done[value] = value
+            operands = [self.again(operand, done) for operand in op.operands]
+            (done[value],) = self.emit(op.name, operands, (value.type,), op.attribute)
+        return done.get(value, value)
 
     # Stores to the fields of an element, such as a pixel's channels, are held back to be written as one.
 

@@ -53,7 +53,7 @@ class Accessor:
         if not self.offset.lanes:
             return self._load_one([self.offset])
         if isinstance(self.access, Fallback) and not self.has_scatter:
-            return text.each_lane(mask, [self.offset], self._load_one)
+            return self._load_seldom(self.offset)
         offsets = self.offset
         if mask and not self.has_scatter:
             # Idle lanes repeat an active one's load, which saves a branch for each lane.
@@ -80,6 +80,25 @@ class Accessor:
             quick = not isinstance(self.access, Fallback)
             text.each_lane(self.mask, [self.offset, *values], self._store_one, quick=quick)
 
+    def _load_seldom(self, offsets: Operand) -> list[Operand]:
+        """A gather by calls of one shared loop, which keeps a kernel with many fallbacks quick to compile."""
+        text, element, width = self.text, self.element, self.text.width
+        name, result = f"@gather.{mangle(element)}.{mangle(offsets.type)}", spell(element, width)
+        if name not in text.declarations:
+            loop = Text(width, text.features, text.declarations)
+            inputs = Operand("%mask", BOOL, width), Operand("%offsets", offsets.type, width)
+            (loaded,) = loop.each_lane(
+                inputs[0], inputs[1:], lambda at: [loop.load(loop.at("%base", at[0]), element)], quick=True
+            )
+            loop.do(f"ret {loaded}")
+            header = f"internal fastcc {result} {name}(ptr %base, {inputs[0]}, {inputs[1]})"
+            text.declarations[name] = loop.definition(header, "noinline")
+        lanes = f"{self.mask or number(BOOL, True, width)}, {offsets}"
+        starts = [text.at(self.place.pointer, at) for at in self.fields]
+        return [
+            text.value(f"call fastcc {result} {name}(ptr {at}, {lanes})", element, width) for at in starts
+        ]
+
     def _load_one(self, offset: list[Operand]) -> list[Operand]:
         start = self.text.at(self.place.pointer, offset[0])
         return [self.text.load(self.text.at(start, at), self.element) for at in self.fields]
@@ -91,7 +110,8 @@ class Accessor:
         return []
 
     def _pointers(self, field: int, offsets: Operand) -> str:
-        return f"<{offsets.lanes} x ptr> align 1 {self.text.at(self.text.at(self.place.pointer, field), offsets)}"
+        pointers = self.text.at(self.text.at(self.place.pointer, field), offsets)
+        return f"<{offsets.lanes} x ptr> align 1 {pointers}"
 
     def _masked(
         self, name: str, pointer: str, lanes: int, mask: Operand | None, value: Operand | None = None
@@ -150,7 +170,7 @@ class Accessor:
             skew = self.offset.constant.value % (width * size)
             pair = [text.load(text.at(pointer, at - skew), self.element, width) for at in (0, width * size)]
             if skew % size == 0:
-                return [text.shuffle(*pair, range(skew // size, skew // size + width))]
+                return [text.shuffle(pair[0], pair[1], range(skew // size, skew // size + width))]
         if self.place.prefetched and stride > 0:
             for at in range(_AHEAD, _AHEAD + stride * width, _LINE):
                 into_all_caches = (number(I32, flag) for flag in (0, 3, 1))
@@ -161,7 +181,7 @@ class Accessor:
         def partial() -> list[Operand]:
             if stride == size and self.has_masks:
                 return [self._masked("load", f"ptr align 1 {pointer}", width, self.mask)]
-            return text.each_lane(self.mask, [self._lane_offsets(stride)], self._load_one)
+            return self._load_seldom(self._lane_offsets(stride))
 
         # Idle lanes may read whatever is in the object. Masked loads are far slower from main memory.
         room = compute(
@@ -201,7 +221,7 @@ class Accessor:
             return [text.shuffle(active, idle, each) for each in lanes]
 
         def blended() -> None:
-            # No other core writes here, and a load can take its value from a whole store but not a masked one.
+            # No other core writes here, and a whole store forwards to a load where a masked one stalls.
             for (target, piece, _), written in zip(pieces, masks(), strict=True):
                 text.store(target, text.select(written, piece, text.load(target, self.element, width)))
 
@@ -241,7 +261,7 @@ class Accessor:
         if self.offset.lanes or operator not in _REDUCIBLE:
             operands, quick = [self.offset, *values], self.place.size is None
             return text.each_lane(self.mask, operands, lambda each: [self._atomic_one(*each)], quick=quick)[0]
-        # The whole gang wants one address, so it makes one update and works out what each lane would have seen.
+        # The whole gang wants one address, so it makes one update and works out each lane's old value.
         combine = _REDUCIBLE[operator]
         old = self._atomic_one(self.offset, simd.reduce(text, combine, values[0], self.mask))
         return compute(

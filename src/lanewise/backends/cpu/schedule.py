@@ -33,7 +33,7 @@ class Scheduler(Rewriter):
         self.units = Value(I64), Value(I64)
         # The position of the unit's first thread, and each thread's from there.
         self.corner: list[Value] = [ZERO] * 3
-        self.local: list[Value] = [ZERO] * 3
+        self.within: list[Value] = [ZERO] * 3
         # Which copy of thread memory this gang has, and how many there are.
         self.copy: Value = ZERO
         self.copy_count = 1
@@ -75,7 +75,7 @@ class Scheduler(Rewriter):
         return self.emit("lanes_below", (count,), (BOOL,))[0]
 
     def place(self, axis: int) -> Value:
-        return self.apply("add", self.corner[axis], self.local[axis])
+        return self.apply("add", self.corner[axis], self.within[axis])
 
     def locate(self, name: str, axis: int) -> Value:
         return self.place(axis) if name == "position" else Constant(I64, SIMD_WIDTH)
@@ -113,7 +113,7 @@ class Scheduler(Rewriter):
         assert isinstance(operands[0], Memory)
         scratch, grain = self._interleaved[operands[0]]
         assert isinstance(scratch.size, int)
-        access, results = replace(op.attribute, width=1), []
+        access, results = replace(op.attribute, width=1), list[Value]()
         lane, copy, start = (
             self.pure("cast", (each,), I32, EXACT) for each in (self.lane(), self.copy, operands[1])
         )
@@ -142,7 +142,7 @@ class FreeScheduler(Scheduler):
     def write(self, function: Function) -> None:
         along = self.layout.axes[0]
         with self._gangs() as gang:
-            self.corner[along], self.local[along] = self.apply("mul", gang, self.layout.width), self.lane()
+            self.corner[along], self.within[along] = self.apply("mul", gang, self.layout.width), self.lane()
             with self.when(self.lanes_below(self.apply("sub", self.grid[along], self.corner[along]))):
                 self.copy_block(function.body, function.end)
 

@@ -11,6 +11,7 @@ from lanewise.ir.nodes import Constant
 from lanewise.ir.types import BOOL, F32, F64, I32, I64, U8, Type
 
 LIKELY, UNLIKELY = ", !prof !0", ", !prof !1"
+_ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" "no-builtins"'
 NON_TEMPORAL = ", !nontemporal !2"
 METADATA = (
     '!0 = !{!"branch_weights", i32 2000, i32 1}\n!1 = !{!"branch_weights", i32 1, i32 2000}\n!2 = !{i32 1}'
@@ -76,6 +77,10 @@ class Text:
         self.label = "start"
         self._count = 0
         self._buffers: dict[object, str] = {}
+
+    def definition(self, header: str, attributes: str) -> str:
+        lines = "\n".join(["start:", *self.prologue, *self.lines])
+        return f"define {header} {attributes} {_ATTRIBUTES} {{\n{lines}\n}}"
 
     def fresh(self, prefix: str) -> str:
         self._count += 1

@@ -31,7 +31,8 @@ def _impossible(op: Op, memory: Memory) -> str | None:
     if writes(op) and memory.space in ("launch", "constant"):
         return f"'{memory.name}' is constant, so it cannot be written"
     if isinstance(memory.size, int) and memory.size < op.attribute.size:
-        return f"an access of {op.attribute.size} bytes is out of bounds for '{memory.name}', of {memory.size} bytes"
+        access = f"an access of {op.attribute.size} bytes"
+        return f"{access} is out of bounds for '{memory.name}', of {memory.size} bytes"
     return None
 
 

@@ -1,4 +1,4 @@
-"""Reads memory that the kernel never writes only once: a repeated load is reused, and one in a loop moves out.
+"""Reads memory that the kernel never writes only once: repeats are reused, and loads leave loops.
 
 This runs after the checks have been settled, and moves no load past one.
 """

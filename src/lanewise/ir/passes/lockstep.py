@@ -38,7 +38,8 @@ from lanewise.ir.types import BOOL, U32
 
 _DIVERGED = Message(
     (
-        "threads of the group are waiting at different barriers; all that have not returned must reach the same one",
+        "threads of the group are waiting at different barriers; "
+        "all that have not returned must reach the same one",
     ),
     BarrierError,
 )
@@ -112,7 +113,7 @@ class _Lockstep(Rewriter):
                 self.guarded(list(statements))
 
     def guarded(self, statements: Region) -> None:
-        """Write a run of statements for the running threads. Pure work stays outside, and so stays uniform."""
+        """Write a run of statements for the running threads. Pure work stays outside, to stay uniform."""
         inside: Region = []
         made: dict[Value, Variable] = {}
         for statement in statements:

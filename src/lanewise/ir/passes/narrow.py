@@ -8,15 +8,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from lanewise.ir import builtins
-from lanewise.ir.analysis import address_values
+from lanewise.ir.analysis import address_values, live_values
 from lanewise.ir.builtins import EXACT
 from lanewise.ir.guard import Step
 from lanewise.ir.intervals import Interval
-from lanewise.ir.nodes import FALSE, TRUE, Function, Label, Op, Value
+from lanewise.ir.nodes import FALSE, TRUE, Function, Label, Op, Statement, Value, incoming
 from lanewise.ir.passes.rewriter import Rewriter
 from lanewise.ir.ranges import Ranges
 from lanewise.ir.speculation import Speculation
-from lanewise.ir.types import BOOL, I32, Type
+from lanewise.ir.types import BOOL, I32, U32, U64, Type
 
 _WRAPPING = frozenset({"add", "sub", "mul", "neg", "shl", "cast"})
 _DIVISIONS = {"div": "div", "floor_div": "div", "rem": "rem", "floor_mod": "rem"}
@@ -37,6 +37,13 @@ def narrow(
     )
 
 
+def _narrow_source(value: Value) -> Value | None:
+    match value.op:
+        case Op("cast", (source,)) if source.type.is_integer and source.type.size <= 4:
+            return source
+    return None
+
+
 class _Narrower(Rewriter):
     def __init__(self, ranges: Ranges, addresses: set[Value], wanted: Callable[[Value], bool]) -> None:
         super().__init__()
@@ -44,7 +51,13 @@ class _Narrower(Rewriter):
         self.intervals = ranges.intervals
         self.addresses = addresses
         self.wanted = wanted
+        self.dropped = {op for op, needs in ranges.proven.items() if ranges.grant(needs)}
         self.narrowed: dict[Value, bool] = {}
+
+    def study(self, function: Function) -> None:
+        super().study(function)
+        # What only a dropped check needed is dead, and must not put its own demands on the launch.
+        self.live = live_values(function, incoming(function.body), self.dropped)
 
     def convert(self, value: Value, type: Type) -> Value:
         return self.pure("cast", (value,), type, EXACT if type.size <= value.type.size else None)
@@ -53,7 +66,7 @@ class _Narrower(Rewriter):
         """Whether to keep a 64-bit value in 32 bits, given other intervals that would have to fit too."""
         if value not in self.narrowed:
             own = [self.ranges.defined.get(value)] if value.type.is_integer else []
-            needs = [interval and self.intervals.fits(interval, I32) for interval in (*own, *others)]
+            needs = [self.intervals.fits(interval, I32) if interval else None for interval in (*own, *others)]
             self.narrowed[value] = self.wanted(value) and self.ranges.grant(*needs)
         return self.narrowed[value]
 
@@ -76,9 +89,11 @@ class _Narrower(Rewriter):
             label, [value if value.type is p.type else self.convert(value, p.type) for p, value in pairs]
         )
 
+    def statement(self, statement: Statement) -> None:
+        if statement not in self.dropped:
+            super().statement(statement)
+
     def operation(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value]:
-        if op.name == "check" and self.ranges.grant(self.ranges.proven.get(op)):
-            return ()
         if op.name in builtins.ACCESSES:
             match operands[1].op:
                 case Op("cast", (offset,)) if offset.type is I32:
@@ -94,17 +109,20 @@ class _Narrower(Rewriter):
     def arithmetic(self, op: Op, operands: tuple[Value, ...], given: list[Interval]) -> Value:
         (result,), name, type = op.results, op.name, operands[0].type
         if name in ("lt", "le"):
-            # Only what holds for every launch: a user's own comparison may go either way from one to the next.
+            # Only what holds for every launch: a user's comparison may go either way next time.
             for answer, (a, b), gap in ((TRUE, given, name == "lt"), (FALSE, given[::-1], name == "le")):
                 if self.ranges.conditions(self.intervals.ordered(a, b, gap)) == set():
                     return answer
+        index = _narrow_source(operands[0]) if name == "lt" and type is U64 else None
+        if index and self.wanted(result) and self.ranges.grant(self.intervals.fits(given[1], I32)):
+            # An index check: a negative index is a huge number at either width.
+            return self.apply("lt", self.cast(index, U32), self.cast(operands[1], U32))
         narrowable = (
             type.size == 8 and name in _NARROWABLE and not (name == "cast" and result.type.is_integer)
         )
         if name in ("shl", "shr"):
-            narrowable = (
-                narrowable and given[1].high.most < 32 and given[1].low.least >= 0 and not given[1].needs
-            )
+            count = given[1]
+            narrowable = narrowable and count.low.least >= 0 and count.high.most < 32 and not count.needs
         narrowed = narrowable and self.is_narrow(result, *given)
         if narrowed:
             operands, type = tuple(self.convert(operand, I32) for operand in operands), I32

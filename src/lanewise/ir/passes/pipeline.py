@@ -47,8 +47,10 @@ def require_room(function: Function, space: Space, limit: int, device: str) -> N
         largest = max(sizes, key=sizes.__getitem__)
         raise LimitError(
             f"kernel '{function.name}' needs {sum(sizes.values()):,} bytes of "
-            f"{'local' if space == 'thread' else space} memory for each {space}, and {device} allows {limit:,}; "
-            f"make '{largest.name}' smaller, or pass an array in its place\n  at {found[largest][0].location}"
+            f"{'local' if space == 'thread' else space} memory for each {space}, "
+            f"and {device} allows {limit:,}; "
+            f"make '{largest.name}' smaller, or pass an array in its place\n"
+            f"  at {found[largest][0].location}"
         )
 
 

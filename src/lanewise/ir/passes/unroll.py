@@ -12,6 +12,8 @@ _BUDGET = 300
 # Unrolling is what lets a local array live in registers, which is worth far more code.
 _BUDGET_FOR_LOCALS = 3000
 _MAX_TURNS = 64
+# So few turns are likely to be over channels or coordinates, whose accesses merge once written out.
+_FEW_TURNS = 4
 
 
 def unroll(function: Function) -> Function:
@@ -72,7 +74,8 @@ def _worthwhile_turns(loop: Loop) -> int | None:
     if inner and not indexes_locals:
         return None  # If the inner loops unroll, this one gets its chance in the next round.
     length = size(loop.body) + sum(size(each.body) * (turns(each, _MAX_TURNS) or 0) for each in inner)
-    return turns(loop, min(_MAX_TURNS, max((_BUDGET_FOR_LOCALS if indexes_locals else _BUDGET) // length, 1)))
+    affordable = (_BUDGET_FOR_LOCALS if indexes_locals else _BUDGET) // length
+    return turns(loop, min(_MAX_TURNS, max(affordable, _FEW_TURNS if length <= _BUDGET else 1)))
 
 
 def _follows(offset: Value, loop: Loop) -> bool:

@@ -1,0 +1,89 @@
+"""Random index arithmetic reads the right element, or raises, at every size.
+
+The compiler drops checks that it can prove, and reads whole vectors where an index is linear. Each kernel
+here is launched at several sizes, so that a proof made for one launch is put to the test by the next.
+"""
+
+import os
+import random
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+
+COUNT = int(30 * float(os.environ.get("LANEWISE_FUZZ", "1")))
+TYPES = {"int": np.int32, "uint": np.uint32, "long": np.int64, "short": np.int16, "uchar": np.uint8}
+FOLDS = {"+": np.add, "-": np.subtract, "*": np.multiply, "&": np.bitwise_and, "|": np.bitwise_or}
+TESTS = {"<": np.less, "<=": np.less_equal, ">": np.greater, "==": np.equal, "!=": np.not_equal}
+
+
+def truncated(a, b):
+    return np.where(b == 0, 0, np.sign(a) * np.sign(b) * (abs(a) // np.maximum(abs(b), 1)))
+
+
+def expression(rng, depth):
+    """Metal text, and a function from the variables to its value as int64."""
+    if depth == 0:
+        if rng.random() < 0.3:
+            number = rng.choice([0, 1, 1, 2, 3, 4, 7, 31, 32, 64, 250, -1, -2])
+            return f"long({number})", lambda v: np.int64(number)
+        name = rng.choice("xxxxyknm")
+        return f"long({name})", lambda v: v[name]
+    (a, left), (b, right) = expression(rng, depth - 1), expression(rng, rng.randrange(depth))
+    type = rng.choice(["int", "int", "uint", "uint", "long", "long", "short", "uchar"])
+    a, b, kind = f"{type}({a})", f"{type}({b})", rng.choice([*"+++--*&|/%?", "min", "max", ">>"])
+
+    def wrap(value):
+        return np.asarray(value).astype(TYPES[type]).astype(np.int64)
+
+    def value(v):
+        p, q = wrap(left(v)), wrap(right(v))
+        if kind in "/%":
+            return wrap(truncated(p, q) if kind == "/" else np.where(q == 0, 0, p - q * truncated(p, q)))
+        others = {"min": np.minimum, "max": np.maximum, ">>": lambda p, _: p >> 5}
+        return wrap(np.where(p < q, p, p - q) if kind == "?" else {**FOLDS, **others}[kind](p, q))
+
+    spelled = {"?": f"{a} < {b} ? {a} : {type}({a} - {b})", ">>": f"{a} >> 5"}
+    text = f"{kind}({a}, {b})" if kind in ("min", "max") else spelled.get(kind, f"{a} {kind} {b}")
+    return f"long({type}({text}))", value
+
+
+@pytest.mark.parametrize("seed", range(COUNT))
+def test_generated_index_reads_its_element_or_raises(seed, device):
+    rng = random.Random(seed)
+    (index, index_of), (a, left), (b, right) = (
+        expression(rng, rng.randrange(*d)) for d in [(1, 4), (2,), (2,)]
+    )
+    test, step, guarded = rng.choice(list(TESTS)), rng.choice([1, 1, 2, 4]), rng.random() < 0.5
+    source = f"""
+        using namespace metal;
+        kernel void pick(device const int* table, device int* out, constant int& n, constant uint& m,
+                         uint2 at [[thread_position_in_grid]], uint2 size [[threads_per_grid]]) {{
+            uint x = at.x, y = at.y;
+            int total = 0;
+            for (int k = 0; k < n % 5 + 1; k += {step}) {{
+                long i = {index};
+                if ({a} {test} {b} {"&& i >= 0 && i < m" * guarded}) total += table[i];
+            }}
+            out[y * size.x + x] = total;
+        }}"""
+    kernel = lw.compile_metal(source)["pick"]
+    for _ in range(6):
+        width, height = rng.choice([33, 64, 100, 300]), rng.choice([2, 3])
+        n, m = rng.choice([0, 1, 3, 32, 99, 2**31 - 1]), rng.choice([1, 40, 300, 2000])
+        table = np.arange(max(m + rng.choice([-1, 0, 0, 5000]), 1), dtype=np.int32) + 1
+        k, y, x = np.meshgrid(range(0, n % 5 + 1, step), range(height), range(width), indexing="ij")
+        variables = {"x": x, "y": y, "k": k, "n": np.int64(n), "m": np.int64(m)}
+        with np.errstate(all="ignore"):
+            i = index_of(variables) + 0 * x
+            reads = TESTS[test](left(variables), right(variables)) & (((i >= 0) & (i < m)) | (not guarded))
+        out = np.zeros((height, width), np.int32)
+        if (abs(i[reads]) >= 2**61).any():
+            continue  # The byte offset itself wraps.
+        if ((i[reads] < 0) | (i[reads] >= len(table))).any():
+            with pytest.raises(lw.BoundsError):
+                kernel(table, out, n, m, grid=(width, height), device=device)
+        else:
+            kernel(table, out, n, m, grid=(width, height), device=device)
+            assert np.array_equal(out, np.where(reads, i + 1, 0).sum(axis=0)), (source, n, m, width, height)
