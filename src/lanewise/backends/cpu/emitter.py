@@ -195,11 +195,9 @@ class _Body(_Emitter):
         return self.text.at("%worker", 8 * index)
 
     def operand(self, value: Value) -> Operand:
-        if isinstance(value, Parameter) and value not in self.operands:
+        if isinstance(value, Parameter):
             text = self.text
-            lines, text.lines = text.lines, text.prologue
-            self.operands[value] = text.load(text.at("%launch", value.offset), value.type)
-            text.lines = lines
+            return text.once(value, lambda: text.load(text.at("%launch", value.offset), value.type))
         return super().operand(value)
 
     def callback(self, word: Worker) -> Operand:

@@ -173,9 +173,11 @@ class _Lineariser(Rewriter):
         fields = access.element, access.width, access.align, True
         results = value_types(access) if name == "load" else ()
 
+        base = self.rules.base(form)
+
         def whole() -> Sequence[Value]:
             attribute = Strided(*fields, stride=form.stride) if form.stride else access
-            return self.emit(name, (what.memory, self.rules.base(form), *what.values), results, attribute)
+            return self.emit(name, (what.memory, base, *what.values), results, attribute)
 
         def scattered() -> Sequence[Value]:
             offset = self.again(what.offset, {})

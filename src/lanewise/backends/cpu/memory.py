@@ -184,8 +184,10 @@ class Accessor:
             return self._load_seldom(self._lane_offsets(stride))
 
         # Idle lanes may read whatever is in the object. Masked loads are far slower from main memory.
-        room = compute(
-            text, "max", text.instruction("sub", self.place.size, length * size - 1), number(I64, 0)
+        limit, reach = self.place.size, length * size - 1
+        room = text.once(
+            (limit, reach),
+            lambda: compute(text, "max", text.instruction("sub", limit, reach), number(I64, 0)),
         )
         return text.either(text.instruction("icmp ult", start, room), whole, partial)
 

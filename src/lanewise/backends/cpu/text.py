@@ -76,6 +76,7 @@ class Text:
         self.lines: list[str] = []
         self.label = "start"
         self._count = 0
+        self._once: dict[object, Operand] = {}
         self._buffers: dict[object, str] = {}
 
     def definition(self, header: str, attributes: str) -> str:
@@ -100,6 +101,14 @@ class Text:
     def begin(self, label: str) -> None:
         self.label = label
         self.lines.append(f"{label}:")
+
+    def once(self, key: object, write: Callable[[], Operand]) -> Operand:
+        """A value that is worked out at the function's start, from what is known there."""
+        if key not in self._once:
+            lines, self.lines = self.lines, self.prologue
+            self._once[key] = write()
+            self.lines = lines
+        return self._once[key]
 
     def variable(self, spelled: str, align: int = 0) -> str:
         name = self.fresh("%s")
