@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
+from typing import ClassVar
 
 from lanewise.backends.cuda.masks import mask_simd
 from lanewise.backends.source import description, simd
 from lanewise.backends.source.abi import SourceKernel
-from lanewise.backends.source.addresses import align_accesses
+from lanewise.backends.source.addresses import address, align_accesses, is_aligned
 from lanewise.backends.source.atomics import expand_atomics
 from lanewise.backends.source.family import FamilyPrinter
 from lanewise.backends.source.lowering import lower
@@ -17,9 +19,8 @@ from lanewise.backends.source.printer import round_up, size_of, unwrapped
 from lanewise.errors import ArgumentError
 from lanewise.ir import builtins
 from lanewise.ir.analysis import accesses
-from lanewise.ir.nodes import Function, Memory, Op, Parameter, Program, Value, operations
+from lanewise.ir.nodes import Function, Memory, Op, Program, operations
 from lanewise.ir.passes.expand import Library
-from lanewise.ir.signature import Array
 from lanewise.ir.speculation import Speculation
 from lanewise.ir.types import BF16, BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, Type
 
@@ -30,14 +31,15 @@ HARDWARE = Hardware(
     max_group_memory=227 << 10,  # the most that any GPU has; a device checks its own limit
     max_thread_memory=256 << 10,
     simd_widths=(simd.WIDTH, simd.WIDTH),
+    widest_access=16,
 )
 _MAX_STATIC_GROUP_MEMORY = 48 << 10
-_WIDEST_ACCESS = 16
 
 # CUDA's documented errors for these are inside Metal's precise bounds. The library keeps those that are not,
 # and those such as pow and log10, whose small exact answers CUDA does not promise.
 _NATIVE = frozenset(
-    ["sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "exp", "exp2", "expm1", "log", "log2", "log1p", "rem", "round", "fast_rsqrt"]
+    {"sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh"}
+    | {"exp", "exp2", "expm1", "log", "log2", "log1p", "rem", "round", "fast_rsqrt"}
 )
 _RENAMED = {"abs": "fabs", "rem": "fmod", "fast_rsqrt": "rsqrt"}
 _BIT_FUNCTIONS = {"popcount": "__popc", "clz": "__clz", "reverse_bits": "__brev"}
@@ -55,32 +57,40 @@ template <class To, class From> static __device__ inline To bitcast(From from) {
     memcpy(&to, &from, sizeof to);
     return to;
 }"""
-_TRANSFERS = """\
-// Copying bytes lets one object be read as several types, and the alignment makes each copy one access.
-template <class T, int N> struct alignas(sizeof(T) * N) Pack { T at[N]; };
-template <class T> static __device__ inline T load(const void* from) {
-    T value;
-    memcpy(&value, __builtin_assume_aligned(from, sizeof(T)), sizeof(T));
-    return value;
+_EXTREME = "template <class T> static __device__ inline T {}imum(T a, T b) {{ return a {} b ? a : b; }}"
+_PACK = """\
+// Elements that move in one access, and that may lie in an array of another type.
+template <class T, int N> struct alignas(sizeof(T) * N) __attribute__((may_alias)) Pack { T at[N]; };"""
+_HALF_CONVERSION = """\
+static __device__ inline {0} to_{0}({1} from) {{
+    {0} to;
+    asm("{2} %0, %1;" : "={3}"(to) : "{4}"(from));
+    return to;
+}}"""
+_HALF_CONVERSIONS = {
+    F32: _HALF_CONVERSION.format("float", "f16_bits", "cvt.f32.f16", "f", "h"),
+    F16: _HALF_CONVERSION.format("f16_bits", "float", "cvt.rn.f16.f32", "h", "f"),
 }
-template <class T> static __device__ inline void store(void* to, T value) {
-    memcpy(__builtin_assume_aligned(to, sizeof(T)), &value, sizeof(T));
-}"""
 
 
 def generate(program: Program, block: bytes, library: Library, *, general: bool = False) -> SourceKernel:
     """CUDA C++ for the launch in `block` and others like it; with `general`, whatever their sizes."""
     lowered = lower(program, block, library, HARDWARE, _is_native, general=general)
-    layout = _Layout(lowered.speculation)
-    layout.require_aligned_atomics(lowered.function)
-    function = expand_atomics(lowered.function, _has_atomic, layout.skew)
-    function = align_accesses(function, _WIDEST_ACCESS, layout.is_aligned)
+    speculation = lowered.speculation
+    # A misaligned access would kill the context, so the guard makes sure of each array's place.
+    _require_aligned_atomics(lowered.function, speculation)
+    function = expand_atomics(lowered.function, _has_atomic, partial(address, speculation))
+    function = align_accesses(function, HARDWARE.widest_access, partial(is_aligned, speculation))
     printer = _Printer(lowered, mask_simd(function, lowered.tiling.group[0]))
     return replace(printer.kernel(), dynamic_group_memory=printer.is_dynamic)
 
 
 def _is_native(op: Op) -> bool:
-    return op.name in _NATIVE
+    return op.name in _NATIVE or _converts_half(op)
+
+
+def _converts_half(op: Op) -> bool:
+    return op.name == "cast" and F16 in (op.operands[0].type, op.results[0].type)
 
 
 def _has_atomic(operator: str, type: Type, memory: Memory) -> bool:
@@ -89,45 +99,18 @@ def _has_atomic(operator: str, type: Type, memory: Memory) -> bool:
     return type.size >= 4 and (type is not I64 or operator in ("min", "max"))
 
 
-class _Layout:
-    """Where arrays lie. A misaligned access would kill the context, so the guard makes sure of each."""
-
-    def __init__(self, speculation: Speculation) -> None:
-        self.speculation = speculation
-
-    def address(self, memory: Memory) -> Parameter:
-        return Parameter(
-            I64, self.speculation.signature.offsets[memory.argument or 0], f"{memory.name}.address"
-        )
-
-    def is_aligned(self, memory: Memory, size: int) -> bool:
-        if memory.argument is None:
-            return True
-        signature = self.speculation.signature
-        array = signature.arguments[memory.argument]
-        assert isinstance(array, Array)
-        # A front end trusts strides only as far as an element's own alignment.
-        element = min(size, array.dtype.itemsize & -array.dtype.itemsize)
-        strides = (signature.stride(memory.argument, axis) for axis in range(array.ndim))
-        return self.speculation.is_multiple(self.address(memory), size) and all(
-            self.speculation.is_multiple(stride, element) for stride in strides
-        )
-
-    def skew(self, memory: Memory) -> Value | None:
-        return None if memory.argument is None else self.address(memory)
-
-    def require_aligned_atomics(self, function: Function) -> None:
-        for memory, ops in accesses(function.body).items():
-            for op in ops:
-                if op.name == "atomic" and not self.is_aligned(memory, op.attribute.size):
-                    raise ArgumentError(
-                        f"kernel '{function.name}' uses atomics on '{memory.name}', whose elements are not "
-                        f"aligned to {op.attribute.size} bytes. Pass an aligned copy\n  at {op.location}"
-                    )
+def _require_aligned_atomics(function: Function, speculation: Speculation) -> None:
+    for memory, ops in accesses(function.body).items():
+        for op in ops:
+            if op.name == "atomic" and not is_aligned(speculation, memory, op.attribute.size):
+                raise ArgumentError(
+                    f"kernel '{function.name}' uses atomics on '{memory.name}', whose elements are not "
+                    f"aligned to {op.attribute.size} bytes. Pass an aligned copy\n  at {op.location}"
+                )
 
 
 class _Printer(FamilyPrinter):
-    TYPES = {
+    TYPES: ClassVar = {
         **{
             BOOL: "bool",
             I8: "i8",
@@ -141,7 +124,7 @@ class _Printer(FamilyPrinter):
         },
         **{F16: "f16_bits", BF16: "bf16_bits", F32: "float", F64: "double"},
     }
-    SUFFIXES = {I32: "", U32: "u", I64: "ll", U64: "ull", F32: "f", F64: ""}
+    SUFFIXES: ClassVar = {I32: "", U32: "u", I64: "ll", U64: "ull", F32: "f", F64: ""}
 
     @property
     def is_dynamic(self) -> bool:
@@ -150,6 +133,13 @@ class _Printer(FamilyPrinter):
     def bitcast(self, text: str, type: Type) -> str:
         self.helpers[_BITCAST] = None
         return f"bitcast<{self.TYPES[type]}>({text})"
+
+    def expression(self, op: Op) -> str:
+        if not _converts_half(op):
+            return super().expression(op)
+        type = op.results[0].type
+        self.helpers[_HALF_CONVERSIONS[type]] = None
+        return f"to_{self.TYPES[type]}({self.bare(op.operands[0])})"
 
     def builtin(self, op: Op, operands: list[str]) -> str:
         name, type, arguments = op.name, op.results[0].type, ", ".join(operands)
@@ -163,32 +153,25 @@ class _Printer(FamilyPrinter):
             return f"{_HIGH_PRODUCTS[type]}({arguments})"
         if name in _BIT_FUNCTIONS:
             return self.converted(f"{_BIT_FUNCTIONS[name]}{'ll' * (type.size == 8)}({arguments})", type)
-        order = "<" if name == "min" else ">"
-        helper = f"template <class T> static __device__ inline T {name}imum(T a, T b) {{ return a {order} b ? a : b; }}"
-        self.helpers[helper] = None
+        self.helpers[_EXTREME.format(name, "<" if name == "min" else ">")] = None
         return f"{name}imum<{self.TYPES[type]}>({arguments})"
 
     def pointer(self, memory: Memory, pointee: str) -> str:
         return f"{'const ' * (not self.is_written(memory))}{pointee}*"
 
     def transfer(self, op: Op, memory: Memory) -> None:
-        self.helpers[_TRANSFERS] = None
-        type, width, address = (
-            self.TYPES[op.attribute.element],
-            op.attribute.width,
-            unwrapped(self.address(op)),
-        )
-        whole = type if width == 1 else f"Pack<{type}, {width}>"
-        if op.name == "store":
-            values = ", ".join(map(self.bare, op.operands[2:]))
-            self.line(f"store<{whole}>({address}, {values if width == 1 else '{{' + values + '}}'});")
-        elif width == 1:
-            self.define(op.results[0], f"load<{whole}>({address})")
+        self.helpers[_PACK] = None
+        pack = f"Pack<{self.TYPES[op.attribute.element]}, {op.attribute.width}>"
+        pointer = self.address(op, pack)
+        if op.attribute.width == 1:
+            self.move(op, f"({pointer})->at[0]")
+        elif op.name == "store":
+            self.line(f"*{pointer} = {{{{{', '.join(map(self.bare, op.operands[2:]))}}}}};")
         else:
-            pack = self.fresh()
-            self.line(f"const {whole} {pack} = load<{whole}>({address});")
+            name = self.fresh()
+            self.line(f"const {pack} {name} = *{pointer};")
             for index, result in enumerate(op.results):
-                self.alias(result, f"{pack}.at[{index}]")
+                self.alias(result, f"{name}.at[{index}]")
 
     def cooperate(self, op: Op) -> None:
         if op.name == "atomic":

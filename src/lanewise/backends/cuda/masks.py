@@ -38,7 +38,7 @@ _MASKED = builtins.SIMD | {"simd_barrier"}
 
 
 def mask_simd(function: Function, group_threads: int) -> Function:
-    """Leaves only the two operations of `source.simd`, and `simd_barrier(mask)`. The group is a single row."""
+    """Leaves only the two operations of `source.simd`, and `simd_barrier(mask)`. The group is one row."""
     if not _needs_mask(function.body):
         return function
     return simplify(simplify(promote(_Tracker(function, group_threads).run(function))))
@@ -50,7 +50,7 @@ def _needs_mask(region: Region) -> bool:
 
 @dataclass
 class _Meeting:
-    """The `end` at which a construct's threads meet. `leaving` numbers the label in `targets` that each is off to."""
+    """The `end` at which a construct's threads meet. `leaving` says which of `targets` each is off to."""
 
     end: Label
     targets: list[Label]

@@ -9,8 +9,10 @@ from lanewise.ir import builtins
 from lanewise.ir.algebra import trailing_zeros
 from lanewise.ir.analysis import alignments
 from lanewise.ir.builtins import EXACT
-from lanewise.ir.nodes import Access, Constant, Function, Memory, Op, Value
+from lanewise.ir.nodes import Access, Constant, Function, Memory, Op, Parameter, Value
 from lanewise.ir.passes.rewriter import Rewriter
+from lanewise.ir.signature import Array
+from lanewise.ir.speculation import Speculation
 from lanewise.ir.types import I64, U8, U16, U32, Type
 
 _PIECES = {each.size: each for each in (U8, U16, U32)}
@@ -22,10 +24,34 @@ class Indexed(Access):
     """An access whose place is counted in elements, not bytes."""
 
 
+@dataclass(frozen=True, slots=True)
+class Proven(Access):
+    """An access whose offset is known to have its alignment, even if that is more than an element's."""
+
+
+def address(speculation: Speculation, memory: Memory) -> Parameter | None:
+    """Where an array argument lies."""
+    if memory.argument is None:
+        return None
+    return Parameter(I64, speculation.signature.offsets[memory.argument], f"{memory.name}.address")
+
+
+def is_aligned(speculation: Speculation, memory: Memory, size: int) -> bool:
+    """Whether an object starts at a multiple of `size`, and its strides keep its elements as aligned."""
+    start, signature = address(speculation, memory), speculation.signature
+    if start is None or memory.argument is None:
+        return True
+    array = signature.arguments[memory.argument]
+    assert isinstance(array, Array)
+    element = min(size, array.dtype.itemsize & -array.dtype.itemsize)
+    strides = (signature.stride(memory.argument, axis) for axis in range(array.ndim))
+    return speculation.is_multiple(start, size) and all(speculation.is_multiple(x, element) for x in strides)
+
+
 def align_accesses(function: Function, widest: int, is_aligned: Callable[[Memory, int], bool]) -> Function:
     """Afterwards each access is of one element or of at most `widest` bytes, and is aligned to its size.
 
-    `is_aligned` says whether an object starts at a multiple of a number, and has strides that are such.
+    `is_aligned` says whether an object's own place in memory allows an alignment.
     """
     return _Aligner(alignments(function), widest, is_aligned).run(function)
 
@@ -46,7 +72,8 @@ class _Aligner(Rewriter):
         assert isinstance(memory, Memory)
         element, results, done = access.element, list[Value](), 0
         # Only an element's own alignment is checked, so any more has to be proven.
-        align = max(1 << min(trailing_zeros(op.operands[1], self.zeros), 4), min(access.align, element.size))
+        trusted = access.align if isinstance(access, Proven) else min(access.align, element.size)
+        align = max(1 << min(trailing_zeros(op.operands[1], self.zeros), 4), trusted)
         align = min(align, max(self.widest, element.size), 1 << access.size.bit_length() - 1)
         while align > 1 and not self.is_aligned(memory, align):
             align //= 2
@@ -103,7 +130,7 @@ class _Indexer(Rewriter):
         return super().operation(op, operands)
 
     def divided(self, value: Value, size: int, depth: int) -> Value | None:
-        """A multiple of `size` over `size`. Arithmetic that may wrap is left alone, as its parts may be huge."""
+        """A multiple of `size` over `size`. What may wrap is left alone, as its parts may be huge."""
         if size == 1:
             return value
         if isinstance(value, Constant):

@@ -75,7 +75,8 @@ def dispatch(tiling: Tiling) -> list[str]:
         return [f"Threads in a group: {tiling.group}. Groups: ({', '.join(counts)})."]
     height = tiling.limits[1]
     return [
-        f"Threads in a group: {tiling.group}. Groups: ({FOLDED_ROW}, min(rows, {height}), ceil(rows / {height})),",
+        f"Threads in a group: {tiling.group}.",
+        f"Groups: ({FOLDED_ROW}, min(rows, {height}), ceil(rows / {height})),",
         f"where rows = ceil({' * '.join(counts)} / {FOLDED_ROW}).",
     ]
 

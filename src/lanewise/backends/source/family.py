@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -33,9 +34,9 @@ class FamilyPrinter(Printer):
     types is `punned`: it is an array of bytes, and the dialect keeps the compiler from assuming more.
     """
 
-    TYPES: dict[Type, str]
+    TYPES: ClassVar[dict[Type, str]]
     # What follows the digits of a literal.
-    SUFFIXES: dict[Type, str]
+    SUFFIXES: ClassVar[dict[Type, str]]
     REFERENCE = "{}&"
 
     def __init__(self, lowered: Lowered, function: Function) -> None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from lanewise.backends.source.host import Calculation, Operand, Step
+from lanewise.backends.source.host import Calculation, Step
 from lanewise.ir import builtins
 from lanewise.ir.nodes import Constant, Function, Op, Parameter, Value, operations, uses, walk
 from lanewise.ir.passes.rewriter import Rewriter, simplify
@@ -17,42 +18,46 @@ _MAX_CHOICES = 8
 def hoist(function: Function, signature: Signature) -> tuple[Function, Calculation]:
     """The calculation's results become parameters that follow the launch block and the tag."""
     function = simplify(_Distributor().run(function))
-    known: set[Value] = set()
+    steps: dict[Step, int] = {}
+    numbers: dict[Value, int] = {}
     hoisted: set[Value] = set()
     for op in operations(function.body):
-        if op.name in builtins.PURE and op.operands:
+        operands = [
+            each if isinstance(each, (Constant, Parameter)) else numbers.get(each) for each in op.operands
+        ]
+        known = tuple(each for each in operands if each is not None)
+        if op.name in builtins.PURE and 0 < len(known) == len(operands):
             (result,) = op.results
-            if all(isinstance(value, (Constant, Parameter)) or value in known for value in op.operands):
-                known.add(result)
-                if any(value.type is F64 or value in hoisted for value in (result, *op.operands)):
-                    hoisted.add(result)
-    wanted = {
-        value: None
+            numbers[result] = steps.setdefault(Step(op.name, known, result.type), len(steps))
+            if any(value.type is F64 or value in hoisted for value in (result, *op.operands)):
+                hoisted.add(result)
+    wanted = [
+        value
         for statement in walk(function.body)
         if not (isinstance(statement, Op) and hoisted.intersection(statement.results))
         for value in uses(statement)
         if value in hoisted
-    }
-    calculation = _calculation(function, list(wanted))
-    places = {value: signature.size + 8 * (1 + index) for index, value in enumerate(wanted)}
-    return _Hoister(places).run(function), calculation
+    ]
+    outputs = list(dict.fromkeys(numbers[value] for value in wanted))
+    places = {value: signature.size + 8 * (1 + outputs.index(numbers[value])) for value in wanted}
+    return _Hoister(places).run(function), _calculation(list(steps), outputs)
 
 
-def _calculation(function: Function, outputs: list[Value]) -> Calculation:
+def _calculation(steps: list[Step], outputs: list[int]) -> Calculation:
+    """Only the steps that the outputs need, numbered afresh."""
     needed = set(outputs)
-    ops = []
-    for op in reversed(list(operations(function.body))):
-        if needed.intersection(op.results):
-            ops.append(op)
-            needed.update(op.operands)
-    numbers = {op.results[0]: index for index, op in enumerate(reversed(ops))}
-
-    def operand(value: Value) -> Operand:
-        return value if isinstance(value, (Constant, Parameter)) else numbers[value]
-
-    steps = tuple(Step(op.name, tuple(map(operand, op.operands)), op.results[0].type) for op in reversed(ops))
-    inputs = {each: None for step in steps for each in step.operands if isinstance(each, Parameter)}
-    return Calculation(steps, tuple(inputs), tuple(numbers[value] for value in outputs))
+    for index in reversed(range(len(steps))):
+        if index in needed:
+            needed.update(each for each in steps[index].operands if isinstance(each, int))
+    numbers = {old: new for new, old in enumerate(sorted(needed))}
+    kept = tuple(
+        replace(
+            steps[old], operands=tuple(numbers[x] if isinstance(x, int) else x for x in steps[old].operands)
+        )
+        for old in numbers
+    )
+    inputs = {each: None for step in kept for each in step.operands if isinstance(each, Parameter)}
+    return Calculation(kept, tuple(inputs), tuple(numbers[old] for old in outputs))
 
 
 class _Distributor(Rewriter):

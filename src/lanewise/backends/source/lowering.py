@@ -10,6 +10,7 @@ from lanewise.backends.source.hoist import hoist
 from lanewise.backends.source.host import Calculation
 from lanewise.backends.source.placement import Hardware, Placement
 from lanewise.backends.source.reports import Reports, stop_at_faults
+from lanewise.backends.source.vectors import merge_neighbours
 from lanewise.ir.analysis import accesses, writes
 from lanewise.ir.nodes import Function, Memory, Op, Program
 from lanewise.ir.passes.expand import Library, expand
@@ -60,8 +61,10 @@ def lower(
     function = prepare(program, speculation)
     require_room(function, "thread", hardware.max_thread_memory, hardware.name)
     require_room(function, "group", hardware.max_group_memory, hardware.name)
-    placement = Placement(function, speculation, hardware)
     function = verified(simplify(narrow(function, speculation, hardware.simd_widths, lambda _: True)))
+    if hardware.widest_access:
+        function = verified(simplify(merge_neighbours(function, hardware.widest_access)))
+    placement = Placement(function, speculation, hardware)
     found = {memory: ops for memory, ops in accesses(function.body).items() if memory.argument is not None}
     uses = [(memory.argument or 0, op) for memory, ops in found.items() for op in ops]
 

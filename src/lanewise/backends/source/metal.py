@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 
@@ -45,9 +46,10 @@ HARDWARE = Hardware(
 _MAX_BUFFERS = 31
 
 _PRECISE = frozenset(
-    ["sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "sinpi", "cospi", "tanpi", "exp", "exp2", "exp10", "log", "log2", "log10", "pow", "sqrt", "rsqrt"]
+    {"sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"}
+    | {"sinpi", "cospi", "tanpi", "exp", "exp2", "exp10", "log", "log2", "log10", "pow", "sqrt", "rsqrt"}
 )
-_RENAMED = {"abs": "fabs", "rem": "fmod", "mul_hi": "mulhi"}
+_RENAMED = {"abs": "fabs", "rem": "fmod", "mul_hi": "mulhi", "fast_rsqrt": "fast::rsqrt"}
 _POSITIONS = {
     "group_position": ("uint3", "threadgroup_position_in_grid"),
     "local_position": ("uint3", "thread_position_in_threadgroup"),
@@ -77,16 +79,18 @@ _WAITS = {
 }
 _COMPARE_EXCHANGE = """\
 // Metal's own may fail although the value was as expected.
-template <typename Pointer, typename T> static inline T compare_exchange(Pointer place, T expected, T desired) {
+template <typename Pointer, typename T>
+static inline T compare_exchange(Pointer place, T expected, T desired) {
     T found = expected;
-    while (!atomic_compare_exchange_weak_explicit(place, &found, desired, memory_order_relaxed, memory_order_relaxed)
+    while (!atomic_compare_exchange_weak_explicit(place, &found, desired,
+                                                  memory_order_relaxed, memory_order_relaxed)
            && found == expected) {}
     return found;
 }"""
 
 
 def generate(program: Program, block: bytes, library: Library, *, general: bool = False) -> SourceKernel:
-    """MSL whose buffers are the arrays, the parameter block if it has fields, and the status if it has sites."""
+    """The buffers are the arrays, the parameter block if it has fields, and the status if there are sites."""
     lowered = lower(program, block, library, HARDWARE, _is_native, general=general)
     _refuse_missing(lowered.function)
     if len(lowered.arrays) + 2 > _MAX_BUFFERS:
@@ -100,7 +104,9 @@ def generate(program: Program, block: bytes, library: Library, *, general: bool 
 
 
 def _is_native(op: Op) -> bool:
-    return op.name == "cast" or (op.results[0].type is F32 and op.name in {*_PRECISE, "rem", "round"})
+    return op.name == "cast" or (
+        op.results[0].type is F32 and op.name in {*_PRECISE, "rem", "round", "fast_rsqrt"}
+    )
 
 
 def _has_atomic(operator: str, type: Type, memory: Memory) -> bool:
@@ -120,7 +126,8 @@ def _refuse_missing(function: Function) -> None:
         else:
             continue
         raise LimitError(
-            f"kernel '{function.name}' needs {missing}, which Metal does not have. {remedy}\n  at {statement.location}"
+            f"kernel '{function.name}' needs {missing}, which Metal does not have. "
+            f"{remedy}\n  at {statement.location}"
         )
 
 
@@ -162,11 +169,11 @@ def _is_native_collective(op: Op) -> bool:
 
 
 class _Printer(FamilyPrinter):
-    TYPES = {
+    TYPES: ClassVar = {
         **{BOOL: "bool", I8: "char", I16: "short", I32: "int", I64: "long"},
         **{U8: "uchar", U16: "ushort", U32: "uint", U64: "ulong", F16: "half", BF16: "bfloat", F32: "float"},
     }
-    SUFFIXES = {I32: "", U32: "u", I64: "l", U64: "ul", F32: "f"}
+    SUFFIXES: ClassVar = {I32: "", U32: "u", I64: "l", U64: "ul", F32: "f"}
     REFERENCE = "thread {}&"
 
     def can_declare(self, memory: Memory, type: Type) -> bool:
@@ -272,8 +279,8 @@ class _Printer(FamilyPrinter):
         sites = self.lowered.sites
         size = STATUS_BYTES if any(site.message.error is None for site in sites) else 4 * Status.LINES
         return [
-            f"{size:,} bytes, of which the first {STATUS_HEADER_BYTES} start as zero. A failed check sets word 0,",
-            f"and word {Status.FAULT + Record.SITE} to its number below. Word 1 counts printed lines.",
+            f"{size:,} bytes, of which the first {STATUS_HEADER_BYTES} start as zero. Word 1 counts prints.",
+            f"A failed check sets word 0 to 1, and word {Status.FAULT + Record.SITE} to its number:",
             *(
                 f"{number}: line {site.location.line}: {'{}'.join(site.message.parts)}"
                 for number, site in enumerate(sites)

@@ -18,7 +18,7 @@ def identifier(text: str) -> str:
 def comment(text: str) -> str:
     """One line of comment. Nothing in the text can end it early or splice the next line onto it."""
     shown = "".join(each if each.isprintable() else " " for each in text[:_MAX_COMMENT])
-    return "// " + shown.replace("??/", "?? /").rstrip("\\ ")
+    return f"// {shown}".replace("??/", "?? /").rstrip("\\ ")
 
 
 class Names:

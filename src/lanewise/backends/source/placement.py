@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from lanewise.backends.source.abi import FOLDED_ROW, Tiling
+from lanewise.backends.source.vectors import Widening
 from lanewise.errors import LimitError
 from lanewise.ir import builtins
 from lanewise.ir.analysis import needs_group
@@ -22,6 +23,8 @@ from lanewise.runtime.geometry import Extents
 
 # Where the group's shape is left to us, its sides come from these, so that few variants serve all grids.
 _WIDTHS = (1, 4, 16, 64)
+# Up to here, a row has too little work for a thread to take several elements of it.
+_SHORT_ROW = 511
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,8 @@ class Hardware:
     """What the lowering has to know of a GPU. Messages call it `name`, and memory is in bytes.
 
     `simd_widths` are the least and the most threads in a SIMD group. A kernel that uses no group feature
-    runs in groups of `free_group_threads`, a power of two.
+    runs in groups of `free_group_threads`, a power of two. Accesses are merged up to `widest_access` bytes,
+    which needs the arrays' true addresses in the launch block.
     """
 
     name: str
@@ -39,6 +43,7 @@ class Hardware:
     max_thread_memory: int
     simd_widths: tuple[int, int]
     free_group_threads: int = 256
+    widest_access: int = 0
 
 
 class Placement:
@@ -58,7 +63,6 @@ class Placement:
         # The axes along which the grid is one thread long.
         self.unused = {axis for axis in (1, 2) if speculation.is_within(self.grid[axis], 1, 1)}
         axes, tile = self._free(function, hardware) if self.is_free else self._asked()
-        self.size = [tile[axes.index(axis)] for axis in range(3)]
         # Drivers differ in how they cut a group into SIMD groups, unless it is a single row.
         self.flat = uses_simd or any(a > b for a, b in zip(tile, hardware.max_group_size, strict=True))
         group = (math.prod(tile), 1, 1) if self.flat else tile
@@ -67,6 +71,12 @@ class Placement:
                 f"kernel '{function.name}' is launched in groups of {group[0]} threads, and {hardware.name} "
                 f"allows {hardware.max_group_size[0]} in a row. Use a smaller group=."
             )
+        self.widening: Widening | None = None
+        if self.is_free and hardware.widest_access and not self._is_at_most(axes[0], _SHORT_ROW):
+            self.widening = Widening(function, speculation, axes[0], hardware.widest_access)
+        self.items = self.widening.items if self.widening else 1
+        tile = (tile[0] * self.items, tile[1], tile[2])
+        self.size = [tile[axes.index(axis)] for axis in range(3)]
         self.type = I32 if all(map(self._is_short, range(3))) else I64
         limits = (min(hardware.max_groups[0], I32.highest), *hardware.max_groups[1:])
         folded = not all(
@@ -77,6 +87,8 @@ class Placement:
 
     def confine(self, function: Function) -> Function:
         """Make the threads that only pad a group return at once."""
+        if self.widening and self.items > 1:
+            function = self.widening.widen(function, self.type)
         return _Confiner(self).run(function)
 
     def place(self, function: Function) -> Function:
@@ -170,6 +182,7 @@ class Placer(Rewriter):
         locals = [self.hardware("local_position", k) for k in range(3)]
         if placement.flat:
             locals = self.digits(locals[0], [Constant(I32, extent) for extent in tiling.tile])
+        locals[0] = self.exact("mul", locals[0], placement.items)
         for axis, group, local in zip(tiling.axes, groups, locals, strict=True):
             group = Constant(I32, 0) if axis in placement.unused else group
             local = Constant(I32, 0) if placement.size[axis] == 1 else local
