@@ -5,17 +5,20 @@ by name or CI is set.
 """
 
 import collections
+import contextlib
 import os
 import shutil
 import tempfile
 
 import pytest
 
+from tests.support import stand_in
 from tools import lavapipe
 
 ALL_DEVICES = ["cpu", "cuda", "webgpu"]
 CHOSEN = os.environ.get("LANEWISE_TEST_DEVICES", "").replace(",", " ").split()
 DEVICES = CHOSEN or ALL_DEVICES
+HAS_STAND_IN = "cuda" in DEVICES and stand_in.is_needed()
 
 
 def pytest_configure(config):
@@ -26,6 +29,8 @@ def pytest_configure(config):
     config.add_cleanup(lambda: shutil.rmtree(directory, ignore_errors=True))
     if "webgpu" in DEVICES:
         lavapipe.activate()
+    if HAS_STAND_IN:
+        stand_in.activate()
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -51,7 +56,9 @@ def open_device(name):
 
 @pytest.fixture(scope="session")
 def cuda():
-    return open_device("cuda")
+    """A real GPU if there is a driver, and otherwise the stand-in, which must have refused no call."""
+    yield open_device("cuda")
+    assert not (HAS_STAND_IN and stand_in.count("refusals"))
 
 
 @pytest.fixture(scope="session")
@@ -59,7 +66,10 @@ def webgpu():
     return open_device("webgpu")
 
 
-@pytest.fixture(scope="session", params=DEVICES)
+@pytest.fixture(scope="session", params=DEVICES + ["cuda-reversed"] * HAS_STAND_IN)
 def device(request):
-    """Each device in turn. A GPU comes from the fixture of its name, which may first set up a driver."""
-    return open_device("cpu") if request.param == "cpu" else request.getfixturevalue(request.param)
+    """Each device in turn. The CUDA stand-in comes twice, with its threads in each order."""
+    name, _, order = request.param.partition("-")
+    found = open_device("cpu") if name == "cpu" else request.getfixturevalue(name)
+    with stand_in.reversed_threads() if order else contextlib.nullcontext():
+        yield found

@@ -15,14 +15,17 @@ from lanewise.backends.cpu import device as cpu
 from lanewise.errors import ArgumentError, DeviceError
 from lanewise.ir.nodes import Program
 from lanewise.library import definition
+from lanewise.runtime.buffer import Buffer
 from lanewise.runtime.device import Device
 from lanewise.runtime.gpu import fork_error
+from lanewise.runtime.storage import dlpack_device_of
 
 _DEVICES: dict[str, Device] = {"cpu": cpu.CPU}
 # Callers' wgpu devices, which are known only while something uses them.
 _adopted: weakref.WeakValueDictionary[str, Device] = weakref.WeakValueDictionary()
 _opening = threading.Lock()
 _forked_from_wgpu = False
+_DLPACK_CUDA = 2
 
 TARGETS = ("ir", "llvm", "asm", "cuda", "wgsl", "metal")
 
@@ -78,6 +81,15 @@ def device(name: str | Device | Any = "cpu") -> Device:
     with _opening:
         adopted = _pickled_by_name(_webgpu().adopt_device(name, definition))
         return _adopted.setdefault(adopted.name, adopted)
+
+
+def borrow(value: Any) -> Any:
+    """Another library's CUDA tensor as a buffer on its GPU. Anything else, as it is."""
+    place = None if isinstance(value, Buffer) else dlpack_device_of(value)
+    if place is None or place[0] != _DLPACK_CUDA:
+        return value
+    gpu: Any = device(f"cuda:{place[1]}")
+    return gpu.borrow(value)
 
 
 def _open(name: str) -> Device:

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import functools
+import operator
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
-from lanewise.devices import TARGETS, emit
+from lanewise.devices import TARGETS, borrow, emit
 from lanewise.devices import device as find_device
 from lanewise.errors import ArgumentError, ClosedError, CompileError
 from lanewise.frontends.python import PythonSource
 from lanewise.frontends.source import KernelParameter, Source
 from lanewise.library import definition
 from lanewise.runtime import cache
-from lanewise.runtime.arguments import Binder, build_block, distinct_arrays
+from lanewise.runtime.arguments import Binder, Bound, build_block, distinct_arrays
 from lanewise.runtime.buffer import next_id
 from lanewise.runtime.geometry import geometry_of
 from lanewise.runtime.launch import OPTIONS, Launch, Precedent, home_of
@@ -61,7 +62,7 @@ class Kernel:
         if not isinstance(target, str) or target not in TARGETS:
             raise ArgumentError(f"There is no target {target!r}. Choose from {list(TARGETS)}.")
         grid, groups, group, device, group_memory, named = _split(keywords)
-        bound = self._binder.bind(arguments, named, group_memory)
+        bound, _ = self._bind(arguments, named, group_memory)
         arrays = distinct_arrays(bound)
         if grid is None and groups is None:
             shape = next((array.shape for array in arrays.values() if array.shape), (1,))
@@ -77,10 +78,10 @@ class Kernel:
     def _launch(self, /, *arguments: Any, **keywords: Any) -> None:
         specialisations = self._open()
         grid, groups, group, asked, group_memory, named = _split(keywords)
-        bound = self._binder.bind(arguments, named, group_memory)
+        bound, borrows = self._bind(arguments, named, group_memory)
         device = home_of(bound, None if asked is None else find_device(asked)) or find_device()
         geometry = geometry_of(grid, groups, group, device.max_group_threads)
-        launch = Launch(self._binder, bound, geometry, device)
+        launch = Launch(self._binder, bound, geometry, device, borrows=borrows)
         if geometry.is_empty:
             return
         specialisation, variant, block = launch.run(specialisations)
@@ -91,6 +92,14 @@ class Kernel:
             self.__call__ = device.shortcut(self.__call__, self._launch, precedent)
             if self.closed:  # by another thread, since this launch began
                 self.close()
+
+    def _bind(
+        self, arguments: Sequence[Any], named: dict[str, Any], group_memory: Any
+    ) -> tuple[list[Bound], bool]:
+        """The bound arguments, and whether another library's GPU tensor is among them."""
+        given = self._binder.arrange(arguments, named)
+        taken = list(map(borrow, given))
+        return self._binder.bind(taken, {}, group_memory), any(map(operator.is_not, given, taken))
 
     def _open(self) -> Specialisations:
         specialisations = self._specialisations

@@ -59,10 +59,19 @@ def home_of(bound: Sequence[Bound], asked: Device | None) -> Device | None:
 
 
 class Launch:
-    """One call, from its bound arguments on."""
+    """One call, from its bound arguments on. It `borrows` if it was given another library's GPU tensor."""
 
-    def __init__(self, binder: Binder, bound: Sequence[Bound], geometry: Geometry, device: Device) -> None:
+    def __init__(
+        self,
+        binder: Binder,
+        bound: Sequence[Bound],
+        geometry: Geometry,
+        device: Device,
+        *,
+        borrows: bool = False,
+    ) -> None:
         self._binder = binder
+        self._borrows = borrows
         self._bound = bound
         self._geometry = geometry
         self._device = device
@@ -84,7 +93,7 @@ class Launch:
     @property
     def is_repeatable(self) -> bool:
         """Whether a like call needs only its launch block."""
-        return self._plan is None and not self._staged
+        return self._plan is None and not self._staged and not self._borrows
 
     def run(self, specialisations: Specialisations) -> tuple[Specialisation, Variant, bytes]:
         self._stage(atomic=frozenset())
@@ -129,8 +138,8 @@ class Launch:
         return specialisation, specialisation.variant(block), block
 
     def _finish(self, variant: Variant) -> None:
-        """A call on host arrays, or on no arrays, returns when it is done."""
-        if self._hosts or not self._arrays:
+        """A call on host arrays, borrowed tensors or no arrays returns when it is done."""
+        if self._hosts or self._borrows or not self._arrays:
             self._device.wait()
         for index in variant.compiled.written & self._staged.keys():
             destination = writable_view(self._bound, index)

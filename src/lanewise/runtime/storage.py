@@ -157,6 +157,17 @@ def host_array(value: Any, what: str) -> HostArray | None:
     return None
 
 
+def dlpack_device_of(value: Any) -> tuple[int, int] | None:
+    """The kind and number of a DLPack tensor's device, or None if it has no single one."""
+    if isinstance(value, type) or not hasattr(value, "__dlpack_device__"):
+        return None
+    try:
+        kind, number = value.__dlpack_device__()
+    except (TypeError, ValueError, BufferError, RuntimeError):
+        return None
+    return kind, number
+
+
 @functools.lru_cache(maxsize=1024)
 def native_dtype(dtype: np.dtype[Any]) -> np.dtype[Any] | None:
     """`dtype` in this machine's byte order, or None if kernels have no such elements."""

@@ -1,0 +1,1 @@
+"""NVIDIA GPUs: CUDA C++, compiled by NVRTC and run through the driver API."""
