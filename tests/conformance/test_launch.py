@@ -1,6 +1,7 @@
 """Grids, arguments, identities and threads, with each kernel in both languages."""
 
 import math
+import os
 import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -99,6 +100,8 @@ def at_once(count, work):
 
 def check_twice(device, kernel, grid, amount=None):
     """The second launch follows a change to the input, and must see it."""
+    if 4 * math.prod(grid) > getattr(device, "max_span", math.inf):
+        pytest.skip(f"The arrays are past the limit of one binding on {device.name}.")
     values = distinct(math.prod(grid))
     source, result = device.array(values), device.zeros(len(values), np.float32)
     assert (source.id, result.id) == (kernel.id + 1, kernel.id + 2)
@@ -346,6 +349,9 @@ def test_code_can_be_seen_without_running(make, target, word):
 
 @pytest.mark.large
 def test_every_row_of_a_grid_past_32_bits_runs(device):
+    if "llvmpipe" in device.properties()["hardware"] and "LANEWISE_FUZZ" not in os.environ:
+        pytest.skip("Ten billion threads take lavapipe most of a minute. Set LANEWISE_FUZZ=1 to run them.")
+
     @lw.kernel
     def mark(rows):
         p = lw.position()
