@@ -69,6 +69,18 @@ def test_empty_arrays_may_be_bound_to_be_read_and_written(webgpu):
     assert count.item() == 1
 
 
+def test_a_grid_of_more_groups_than_an_axis_takes_runs_exactly_once(webgpu):
+    count = 2 * webgpu.capabilities.max_groups + 7
+    x = webgpu.zeros(count + 5, np.int32)
+
+    @lw.kernel
+    def number(x):
+        x[lw.position().x] += lw.group_position().x + 1
+
+    number(x, grid=count, group=2)
+    assert np.array_equal(x.numpy(), np.append(np.arange(count) // 2 + 1, [0] * 5))
+
+
 def test_batched_work_keeps_its_order_with_writes_plans_and_reads(webgpu):
     x, y = webgpu.zeros(4, np.int32), webgpu.zeros(4, np.int32)
     with webgpu.record() as plan:
