@@ -47,6 +47,7 @@ class Speculation:
         self._assumed: dict[Condition, None] = {}
 
     def constant(self, number: int) -> Bound:
+        number = int(number)  # or a True would be kept, and given out for 1
         key = (Step.CONSTANT, number)
         if key not in self._bounds:
             self._bounds[key] = Bound(
