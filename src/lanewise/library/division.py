@@ -34,8 +34,10 @@ def floor_div(x: Real, y: Real, form: Form) -> Real:
 
 def _short_remainder(size: Real, divisor: Real) -> Real:
     """The remainder, if the quotient is so small that rounding puts its whole part out by at most 1."""
-    rest = fma(-np.trunc(size / divisor), divisor, size)
-    return rest + divisor if rest < 0 else rest
+    quotient = np.trunc(size / divisor)
+    rest = fma(-quotient, divisor, size)
+    # Only the sign is used of a negative rest, as some devices flush one that is subnormal.
+    return fma(1 - quotient, divisor, size) if np.signbit(rest) else rest
 
 
 @cold
