@@ -1,19 +1,24 @@
 """Random kernels agree with the same function run on NumPy scalars."""
 
 import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import lanewise as lw
+from tests.support.floats import flushes, without_extremes
 from tests.support.python_generator import MARGIN, Generator
 from tests.support.python_group_generator import GroupGenerator
 from tests.support.python_source import differences
+from tests.support.simd import simd_width
 
 COUNT = int(24 * float(os.environ.get("LANEWISE_FUZZ", "1")))
 
 
 def check(kernel, case, device):
+    if flushes(device):
+        case = replace(case, arguments={name: without_extremes(x) for name, x in case.arguments.items()})
     found = case.copies()
     try:
         expected = case.reference()
@@ -41,16 +46,9 @@ def test_generated_kernel_agrees_with_numpy(seed, device):
     check(kernel, case.varied(seed), device)
 
 
-@lw.kernel
-def simd_width(out):
-    out[()] = lw.simd_width()
-
-
 @pytest.mark.parametrize("seed", range(COUNT // 2))
 def test_generated_group_kernel_agrees_with_numpy(seed, device):
-    width = np.zeros((), np.int32)
-    simd_width(width, grid=1, device=device)
-    case = GroupGenerator(seed, int(width)).case()
+    case = GroupGenerator(seed, simd_width(device)).case()
     kernel = case.kernel()
     check(kernel, case, device)
     check(kernel, case.varied(seed), device)

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from tests.support.floats import computable
 
 FUZZ = float(os.environ.get("LANEWISE_FUZZ", "1"))
 FLOATS = [np.float32, np.float64]
@@ -162,7 +163,7 @@ def pairs(dtype, count):
     )
 
 
-def assert_close(name, bound, inputs, result, expected, error):
+def assert_close(name, bound, inputs, result, expected, error, device):
     """`expected` is a float64 near the truth, and `error` is the result less the truth."""
     info = np.finfo(result.dtype)
     rounded = expected.astype(result.dtype)
@@ -175,6 +176,7 @@ def assert_close(name, bound, inputs, result, expected, error):
     ulps = np.where(np.isfinite(result) & np.isfinite(expected), ulps, np.where(same, 0, np.inf))
     ulps[(np.signbit(result) != np.signbit(rounded)) & (rounded == 0)] = np.inf
     ulps[(expected == 0) & (result != 0) & (result.dtype == np.float32)] = np.inf
+    ulps[~computable(device, *inputs, rounded)] = 0
     worst = ulps.argmax()
     where = f"{name}{tuple(each[worst].item() for each in inputs)} = {result[worst]}, not {expected[worst]}"
     print(f"\n{result.dtype} {ulps[worst]:.2f} ULP: {where}")
@@ -197,7 +199,7 @@ def test_float32(name, bound, function, reference, exact, device):
     inputs = pairs(np.float32, count) if name in BINARY else (arguments(np.float32, count),)
     result = run(function, *inputs, device=device)
     expected = reference(*(each.astype(np.float64) for each in inputs))
-    assert_close(name, bound, inputs, result, expected, result - expected)
+    assert_close(name, bound, inputs, result, expected, result - expected, device)
 
 
 @pytest.mark.parametrize(("name", "bound", "reference"), cases(METAL_ONLY))
@@ -211,7 +213,7 @@ def test_float32_in_metal(name, bound, reference, device):
     result = np.empty_like(x)
     lw.compile_metal(source)["apply"](x, result, grid=len(x), device=device)
     expected = reference(x.astype(np.float64))
-    assert_close(name, bound, (x,), result, expected, result - expected)
+    assert_close(name, bound, (x,), result, expected, result - expected, device)
 
 
 @pytest.mark.parametrize(("name", "bound", "function", "reference", "exact"), cases(FUNCTIONS))
@@ -229,7 +231,7 @@ def test_float64(name, bound, function, reference, exact, device):
             truth = exact(*(mpmath.mpf(each[i]) for each in inputs))
             expected[i] = truth or expected[i]
             error[i] = result[i] - truth
-    assert_close(name, bound, inputs, result, expected, error)
+    assert_close(name, bound, inputs, result, expected, error, device)
 
 
 def test_rsqrt_is_correctly_rounded_for_every_float32(device):
@@ -251,7 +253,8 @@ def test_sine_and_cosine_stay_within_one(dtype, device):
 def test_exact_answers_are_exact(dtype, device):
     def check(function, expected, *inputs):
         result = run(function, *(np.array(each, dtype) for each in inputs), device=device)
-        assert_same_bits(result, np.array(expected, dtype))
+        kept = computable(device, *(np.array(each, dtype) for each in (expected, *inputs)))
+        assert_same_bits(result[kept], np.array(expected, dtype)[kept])
 
     for function in (np.cos, np.cosh, np.exp, math.erfc):
         check(function, [1], [0])
@@ -272,7 +275,8 @@ def test_exact_answers_are_exact(dtype, device):
 @pytest.mark.parametrize("function", [np.fmod, np.mod, np.floor_divide, np.nextafter])
 def test_exact_functions_match_numpy(function, dtype, device):
     x, y = pairs(dtype, int(20_000 * FUZZ))
-    assert_same_bits(run(function, x, y, device=device), function(x, y))
+    kept = computable(device, x, y, np.fmod(x, y), function(x, y)) | (function is np.nextafter)
+    assert_same_bits(run(function, x, y, device=device)[kept], function(x, y)[kept])
 
 
 @pytest.mark.parametrize("dtype", [np.dtype(kind + size) for kind in "iu" for size in "1248"], ids=str)
@@ -284,8 +288,7 @@ def test_integer_powers_wrap(dtype, device):
     pairs = itertools.product(values, [each for each in values if each >= 0])
     bases, exponents = np.array(list(pairs), dtype).T.copy()
     expected = [
-        pow(base, k, 2**info.bits)
-        for base, k in zip(bases.tolist(), exponents.tolist(), strict=True)
+        pow(base, k, 2**info.bits) for base, k in zip(bases.tolist(), exponents.tolist(), strict=True)
     ]
     result = run(np.power, bases, exponents, device=device)
     np.testing.assert_array_equal(result, np.array(expected, np.uint64).astype(dtype))

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.testing import assert_array_equal
 
 from tests.support.metal import kernel, results, run
+from tests.support.simd import simd_width
 
 RANDOM = np.random.default_rng(3)
 
@@ -36,10 +37,9 @@ def test_simd_positions(device):
     }""")
     out = np.zeros((140, 4), np.uint32)
     where(out, grid=140, group=96, device=device)
-    local = np.arange(140) % 96
-    assert_array_equal(
-        out, np.c_[local % 32, local // 32, np.where(np.arange(140) < 96, 3, 2), np.full(140, 32)]
-    )
+    local, width = np.arange(140) % 96, simd_width(device)
+    teams = -(-np.where(np.arange(140) < 96, 96, 44) // width)
+    assert_array_equal(out, np.c_[local % width, local // width, teams, np.full(140, width)])
 
 
 def test_positions_in_a_struct(device):
@@ -120,23 +120,26 @@ def test_threadgroup_atomics(device):
 
 def test_simd_and_quad_functions(device):
     x = RANDOM.integers(-50, 50, 64, np.int32)
-    rows, quads, lane = x.reshape(2, 32), x.reshape(16, 4), np.arange(32)
+    width = simd_width(device)
+    rows, quads, lane = x.reshape(-1, width), x.reshape(16, 4), np.arange(width)
     cases = {
-        "simd_sum(x)": rows.sum(1).repeat(32),
-        "simd_max(float2(x, -x)).y": -rows.min(1).repeat(32),
-        "simd_xor(x)": np.bitwise_xor.reduce(rows, 1).repeat(32),
+        "simd_sum(x)": rows.sum(1).repeat(width),
+        "simd_max(float2(x, -x)).y": -rows.min(1).repeat(width),
+        "simd_xor(x)": np.bitwise_xor.reduce(rows, 1).repeat(width),
         "simd_prefix_inclusive_sum(half(x))": rows.cumsum(1),
         "simd_prefix_exclusive_sum(x)": rows.cumsum(1) - rows,
-        "simd_broadcast(x, 5) + simd_broadcast_first(x)": (rows[:, 5] + rows[:, 0]).repeat(32),
-        "simd_shuffle(x, 31 - i % 32)": rows[:, ::-1],
+        "simd_broadcast(x, 3) + simd_broadcast_first(x)": (rows[:, 3] + rows[:, 0]).repeat(width),
+        f"simd_shuffle(x, {width - 1} - i % {width})": rows[:, ::-1],
         "simd_shuffle_xor(x, 3)": rows[:, lane ^ 3],
-        "simd_shuffle_down(x, 2)": rows[:, np.where(lane < 30, lane + 2, lane)],
+        "simd_shuffle_down(x, 2)": rows[:, np.where(lane < width - 2, lane + 2, lane)],
         "simd_shuffle_rotate_up(x, 2)": np.roll(rows, 2, 1),
-        "simd_shuffle_and_fill_up(x, -x, 2)": np.c_[-rows[:, 30:], rows[:, :30]],
+        "simd_shuffle_and_fill_up(x, -x, 2)": np.c_[-rows[:, -2:], rows[:, :-2]],
         "simd_shuffle_and_fill_down(x, -x, 1, 4)": np.c_[quads[:, 1:], -quads[:, :1]],
-        "popcount(simd_vote::vote_t(simd_ballot(x > 0)))": (rows > 0).sum(1).repeat(32),
-        "simd_any(x > 48) + 2 * simd_all(x > -50)": ((rows > 48).any(1) + 2 * (rows > -50).all(1)).repeat(32),
-        "simd_is_first()": np.tile(lane == 0, 2),
+        "popcount(simd_vote::vote_t(simd_ballot(x > 0)))": (rows > 0).sum(1).repeat(width),
+        "simd_any(x > 48) + 2 * simd_all(x > -50)": ((rows > 48).any(1) + 2 * (rows > -50).all(1)).repeat(
+            width
+        ),
+        "simd_is_first()": np.tile(lane == 0, len(rows)),
         "x > 0 ? simd_sum(x) : 0": (rows > 0) * rows.clip(0).sum(1, keepdims=True),
         "quad_sum(x) + quad_max(x)": (quads.sum(1) + quads.max(1)).repeat(4),
         "quad_prefix_exclusive_sum(x)": quads.cumsum(1) - quads,

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from tests.support.floats import computable, flushes, is_subnormal
 from tests.support.metal import results
 
 RANDOM = np.random.default_rng(2)
@@ -40,7 +41,7 @@ def test_math(device):
 
 @np.errstate(all="ignore")
 def test_special_values(device):
-    x = SPECIAL
+    x = SPECIAL[computable(device, SPECIAL)]
     fraction, exponent = np.frexp(x)
     cases = {
         "isnan(x) + 2 * isinf(x) + 4 * isfinite(x)": np.isnan(x) + 2 * np.isinf(x) + 4 * np.isfinite(x),
@@ -59,6 +60,8 @@ def test_special_values(device):
         **{f"ldexp(x, {n})": np.ldexp(x, n) for n in (-270, -149, -3, 140, 2**31 - 1)},
         "short(x)": np.nan_to_num(x).clip(-32768, 32767).astype(np.int16),
     }
+    if flushes(device):
+        cases = {text: expected for text, expected in cases.items() if not is_subnormal(expected).any()}
     check(device, cases, np.float32, before="int e; float whole;", x=x)
 
 

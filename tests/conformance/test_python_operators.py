@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from tests.support.floats import flushes, is_subnormal
 from tests.support.python_source import FLOATS, INTEGERS, TYPES, cast, define, differences, edge_values
 
 NAMES = {"np": np, "lw": lw, "math": math}
@@ -39,7 +40,26 @@ FLOAT += [
 WEAK = ["a * 0.1", "a / 4", "3 - a", "a < 0.1", "a % 2", "a // -2.5"]
 
 
+# What has to be exact for subnormals even where arithmetic flushes them.
+EXACT = {
+    *COMPARISONS,
+    "abs(a)",
+    "-a",
+    "np.where(a > b, a, b)",
+    "np.copysign(a, b)",
+    "np.signbit(a)",
+    "a < 0.1",
+}
+# The most arrays that a kernel is given: a GPU binds only so many.
+MAX_OUTPUTS = 24
+
+
 def check(expressions, first, second, device):
+    for start in range(0, len(expressions), MAX_OUTPUTS):
+        check_some(expressions[start : start + MAX_OUTPUTS], first, second, device)
+
+
+def check_some(expressions, first, second, device):
     a, b = (
         np.array(each)
         for each in zip(*itertools.product(edge_values(first), edge_values(second)), strict=True)
@@ -61,6 +81,8 @@ def check(expressions, first, second, device):
     lw.kernel(define("\n".join(lines), NAMES))(a, b, *outputs, grid=len(a), device=device)
     for expression, found, wanted in zip(expressions, outputs, expected, strict=True):
         wrong = differences(found, wanted)
+        if flushes(device) and expression not in EXACT and not expression.startswith("cast"):
+            wrong &= ~(is_subnormal(a) | is_subnormal(b) | is_subnormal(wanted))
         assert not wrong.any(), (
             f"{expression} of {a[wrong]} and {b[wrong]} is {found[wrong]}, not {wanted[wrong]}"
         )

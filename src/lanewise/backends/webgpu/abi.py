@@ -3,12 +3,12 @@
 Everything is in bind group 0:
 
 - `PARAMETERS` is a uniform buffer that holds the kernel's parameter block, padded to `PARAMETER_ALIGNMENT`.
-- `REPORT` is the read_write storage buffer for faults and printed lines. Only a kernel with sites declares it.
+- `REPORT` is the read_write storage buffer for faults and printed lines, if the kernel has sites.
 - From `FIRST_ARRAY` on there is a storage buffer for each bound argument, in order: read_write if the kernel
   writes it, and otherwise read. One buffer cannot be bound both ways at once, so see `all_writable`.
 
 An array's address in the launch block must be its byte offset in its buffer, plus any multiple of
-`Capabilities.offset_alignment`. Its binding is `bound_range`, and the kernel adds the rest of the offset itself.
+`Capabilities.offset_alignment`. Its binding is `bound_range`, and the kernel adds the rest of the offset.
 """
 
 from __future__ import annotations

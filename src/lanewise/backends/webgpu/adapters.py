@@ -33,6 +33,12 @@ _COUNT = """
 @group(0) @binding(0) var<storage, read_write> turns: u32;
 @compute @workgroup_size(1) fn main() { var n = 0u; while n < turns { n++; } turns = n; }
 """
+# The square of this needs 25 bits, so one rounding leaves 2**-24 and two leave 0.
+_ROOT = 1 + 2.0**-12
+_SQUARE = """
+@group(0) @binding(0) var<storage, read_write> x: f32;
+@compute @workgroup_size(1) fn main() { x = fma(x, x, -0x1.002p0f); }
+"""
 
 
 def open_best() -> wgpu.GPUDevice:
@@ -62,11 +68,16 @@ def refuse_wrong_driver(device: wgpu.GPUDevice) -> None:
 
 
 def _turns_of_long_loop(device: wgpu.GPUDevice) -> int:
+    return int.from_bytes(_probe(device, _COUNT, struct.pack("<I", _LONG_LOOP)), "little")
+
+
+def _probe(device: wgpu.GPUDevice, code: str, data: bytes) -> bytes:
+    """What one thread of a shader makes of a buffer."""
     usage = wgpu.BufferUsage.STORAGE | wgpu.BufferUsage.COPY_SRC
-    turns = device.create_buffer_with_data(data=struct.pack("<I", _LONG_LOOP), usage=usage)
-    module = device.create_shader_module(code=_COUNT)
+    buffer = device.create_buffer_with_data(data=data, usage=usage)
+    module = device.create_shader_module(code=code)
     pipeline = device.create_compute_pipeline(layout="auto", compute={"module": module})
-    entries = [{"binding": 0, "resource": turns}]
+    entries = [{"binding": 0, "resource": buffer}]
     encoder = device.create_command_encoder()
     compute = encoder.begin_compute_pass()
     compute.set_pipeline(pipeline)
@@ -76,7 +87,7 @@ def _turns_of_long_loop(device: wgpu.GPUDevice) -> int:
     compute.dispatch_workgroups(1)
     compute.end()
     device.queue.submit([encoder.finish()])
-    return int.from_bytes(device.queue.read_buffer(turns), "little")
+    return bytes(device.queue.read_buffer(buffer))
 
 
 def capabilities_of(device: wgpu.GPUDevice) -> Capabilities:
@@ -89,6 +100,7 @@ def capabilities_of(device: wgpu.GPUDevice) -> Capabilities:
         float32_atomics="shader-float32-atomic" in features,
         simd_widths=simd_widths(device.adapter.info) if features & {"subgroup", "subgroups"} else None,
         simd_barrier="subgroup-barrier" in features,
+        fused_fma=any(_probe(device, _SQUARE, struct.pack("<f", _ROOT))),
         offset_alignment=limits["min-storage-buffer-offset-alignment"],
         # Generated code holds a byte's offset in its binding in a signed word.
         max_binding_size=min(limits["max-storage-buffer-binding-size"], (1 << 31) - 256),

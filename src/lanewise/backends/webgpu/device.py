@@ -42,7 +42,7 @@ class WebGpuDevice(GpuDevice):
     def __init__(self, name: str, device: wgpu.GPUDevice, library: Library, *, shared: bool) -> None:
         super().__init__(name, library)
         self._call(adapters.refuse_wrong_driver, device)
-        self.capabilities = adapters.capabilities_of(device)
+        self.capabilities = self._call(adapters.capabilities_of, device)
         self.max_group_threads = self.capabilities.max_group_threads
         self.max_span = self.capabilities.max_binding_size - self.capabilities.offset_alignment - WORD
         self._device = device

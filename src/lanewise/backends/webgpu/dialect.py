@@ -87,7 +87,8 @@ def generate(
     )
 
     def protected(name: str, type: Type) -> Function:
-        return marked(library(name, type))
+        in_hardware = type is F32 or (type is F64 and capabilities.float64)
+        return marked(library(name, type), flushing=in_hardware and name != "nextafter")
 
     # WGSL's own math is far outside MSL's bounds, so none of it is used.
     lowered = lower(program, block, protected, hardware, lambda _: False, general=general)
@@ -192,7 +193,7 @@ class _WgslPrinter(Printer):
     def line(self, text: str) -> None:
         if self.depth >= _MAX_DEPTH:
             raise LimitError(
-                f"kernel '{self.function.name}' nests its branches and loops more than {_MAX_DEPTH} deep "
+                f"kernel '{self.function.name}' nests branches and loops over {_MAX_DEPTH} deep "
                 "once its helpers are inlined, which WGSL does not allow; flatten it, or run it on another device"
             )
         super().line(text)

@@ -14,8 +14,6 @@ from lanewise.ir.types import F32, F64, I32, I64, U32, U64, Type
 
 def hidden(builder: Builder, value: Value) -> Value:
     """The same float, from a source that the driver cannot see through, and so cannot rearrange."""
-    if isinstance(value, Constant):
-        return value
     bits = builder.bitcast(value, value.type.unsigned)
     return builder.bitcast(builder.apply("xor", bits, builder.cast(HIDDEN_ZERO, bits.type)), value.type)
 

@@ -30,7 +30,7 @@ def legalise(
     if "group_any" in names:
         function = hold_votes(function)
     views = Views(function, speculation, capabilities, coherent="fence" in names)
-    function = WordAddresser(views, speculation.signature, capabilities).run(function)
+    function = WordAddresser(views, capabilities).run(function)
     if "fence" in names:
         function = chain_fences(function, views.of)
     if names & NEEDS_SUBGROUPS:

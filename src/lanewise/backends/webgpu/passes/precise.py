@@ -1,4 +1,7 @@
-"""Keeps the library's arithmetic as it is written. Drivers rearrange sums, and need not fuse an `fma`."""
+"""Keeps float arithmetic as it is written. Drivers regroup and fuse it, and fold `(x + C) - C` to `x`.
+
+They also need not fuse an `fma`. The library depends on that, so there its error is added back if need be.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,9 @@ from functools import cache
 from lanewise.backends.webgpu.abi import Capabilities
 from lanewise.backends.webgpu.passes.base import Legaliser
 from lanewise.backends.webgpu.passes.floats import hidden
-from lanewise.ir.nodes import Constant, Function, Op, Value
+from lanewise.ir.builder import Builder
+from lanewise.ir.nodes import Constant, Function, Label, Op, Parameter, Value
+from lanewise.ir.passes.inline import inline
 from lanewise.ir.types import F32, F64
 
 _PRECISE = "precise"
@@ -16,48 +21,71 @@ _ARITHMETIC = frozenset({"add", "sub", "mul", "div", "fma", "sqrt"})
 
 
 @cache
-def marked(definition: Function) -> Function:
-    """A library definition whose arithmetic `Protector` will know again after it has been inlined."""
-    return _Marker().run(definition)
+def marked(definition: Function, *, flushing: bool) -> Function:
+    """A library definition whose `fma`s `Protector` will know again after it has been inlined.
+
+    If `flushing`, a subnormal argument becomes zero, so that comparisons and arithmetic agree on what it is.
+    """
+    inner = _Marker().run(definition)
+    if not flushing:
+        return inner
+    builder = Builder()
+    parameters = [Value(each.type) for each in inner.parameters]
+    builder.end = Label.of([each.type for each in inner.end.parameters])
+    builder.jump(builder.end, *builder.call(inner, *(_flushed(builder, each) for each in parameters)))
+    return inline(builder.finish(inner.name, parameters))
+
+
+def _flushed(builder: Builder, value: Value) -> Value:
+    integer = value.type.signed
+    bits = builder.bitcast(value, integer)
+    is_tiny = builder.apply("eq", builder.apply("and", bits, Constant(value.type, math.inf).bits), 0)
+    return builder.bitcast(
+        builder.select(is_tiny, builder.apply("and", bits, integer.lowest), bits), value.type
+    )
 
 
 class _Marker(Legaliser):
     def legal(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
-        if op.name in _ARITHMETIC and operands[0].type.is_float:
+        if op.name == "fma":
             return self.pure(op.name, operands, operands[0].type, _PRECISE)
         return None
 
 
 class Protector(Legaliser):
-    """Hides from the driver where the operands of marked operations come from."""
+    """Hides from the driver where operands come from. Each costs one integer operation."""
 
     def __init__(self, capabilities: Capabilities) -> None:
         super().__init__()
         self.capabilities = capabilities
 
     def legal(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
-        if op.name not in _ARITHMETIC or op.attribute != _PRECISE:
+        if op.name not in _ARITHMETIC or not operands[0].type.is_float:
             return None
         if operands[0].type is F64 and not self.capabilities.float64:
             return None
-        if op.name == "sub" and operands[0] is operands[1]:
-            # This is NaN for an infinity, and drivers would make it 0.
-            return self.apply("sub", operands[0], hidden(self, operands[1]))
+        if op.name in ("sub", "div") and operands[0] is operands[1]:
+            # This can be NaN, and drivers would make it 0 or 1.
+            return self.apply(op.name, operands[0], hidden(self, operands[1]))
         if op.name != "fma":
             return self.step(op.name, *operands)
         a, b, c = operands
+        if op.attribute != _PRECISE or self.capabilities.fused_fma:
+            # A chain of these is where speed counts most, and has nothing to regroup.
+            return self.apply("fma", *(v if _is_made_by(v, "fma") else self.shielded(v) for v in operands))
         # A step of a polynomial, or a rounding to a whole number, does not mind being rounded twice.
-        tolerant = isinstance(c, Constant) and not (a.op and a.op.name == "neg")
-        if self.capabilities.fused_fma:
-            return (
-                self.apply("fma", *operands)
-                if tolerant and a.op and a.op.name == "fma"
-                else self.step("fma", a, b, c)
-            )
-        return self.step("add", self.step("mul", a, b), c) if tolerant else self.compensated(a, b, c)
+        if isinstance(c, Constant) and not _is_made_by(a, "neg"):
+            return self.step("add", self.step("mul", a, b), c)
+        return self.compensated(a, b, c)
+
+    def shielded(self, value: Value) -> Value:
+        if isinstance(value, Constant):
+            # A driver would drop a sum with zero, and take a product with it to be zero.
+            return value if value.value else hidden(self, value)
+        return value if isinstance(value, Parameter) or _is_made_by(value, "load") else hidden(self, value)
 
     def step(self, name: str, *operands: Value) -> Value:
-        return self.apply(name, *(hidden(self, operand) for operand in operands))
+        return self.apply(name, *map(self.shielded, operands))
 
     def digits(self, value: Value) -> tuple[Value, Value]:
         """Two floats of half the precision, whose sum is `value`."""
@@ -81,3 +109,7 @@ class Protector(Legaliser):
         size = self.apply("abs", correction)
         matters = self.apply("and", self.apply("gt", size, 0), self.apply("lt", size, math.inf))
         return self.select(matters, step("add", total, correction), total)
+
+
+def _is_made_by(value: Value, name: str) -> bool:
+    return value.op is not None and value.op.name == name

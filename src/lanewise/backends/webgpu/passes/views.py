@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from lanewise.backends.webgpu.abi import WORD, Capabilities
 from lanewise.ir.algebra import trailing_zeros
 from lanewise.ir.analysis import accesses, alignments, writes
+from lanewise.ir.guard import Step
 from lanewise.ir.nodes import Function, Memory, Op, Parameter, Value, reachable
 from lanewise.ir.signature import Array
 from lanewise.ir.speculation import Speculation
@@ -32,8 +33,8 @@ class View:
 class Views:
     """`of` has each object's view, and `alignment` the bytes to which each access is sure to be aligned.
 
-    `zeros` are the low zero bits of the offsets. With `coherent`, whatever the kernel writes in device memory
-    is atomic.
+    `zeros` are the low zero bits of the offsets, and `addresses` those of the arrays that may lie further on
+    than their bindings do. With `coherent`, whatever the kernel writes in device memory is atomic.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class Views:
             for memory, ops in accesses(each.body).items():
                 self.ops.setdefault(memory, []).extend(ops)
         self.zeros: dict[Value, int] = {}
+        self.addresses: dict[Memory, Parameter] = {}
         bases = {memory: self._study_array(memory) for memory in self.ops if memory.argument is not None}
         for each in reachable(function):
             self.zeros = alignments(each, self.zeros)
@@ -84,8 +86,22 @@ class Views:
         for parameter, divisor in found.items():
             for type in (I64, I32, U32):
                 self.zeros[Parameter(type, parameter.offset, parameter.name)] = divisor.bit_length() - 1
-        address = Parameter(U32, signature.offsets[index], "address")
-        return self._divisor(address, useful), least >= min(array.dtype.alignment, useful)
+        address = Parameter(U32, signature.offsets[index], f"{memory.name}.address")
+        if not self._starts_binding(address):
+            self.addresses[memory] = address
+        base = self._divisor(address, useful) if memory in self.addresses else useful
+        return base, least >= min(array.dtype.alignment, useful)
+
+    def _starts_binding(self, address: Parameter) -> bool:
+        """Assume so if it is true now, unless the code is to be general."""
+        speculation, alignment = self._speculation, self._capabilities.offset_alignment
+        bound = speculation.parameter(address)
+        start = speculation.combine(
+            Step.MULTIPLY, speculation.combine(Step.DIVIDE, bound, alignment), alignment
+        )
+        conditions = speculation.at_most(bound, start)
+        speculation.assume(conditions or ())
+        return conditions is not None
 
     def _divisor(self, parameter: Parameter, most: int) -> int:
         while most > 1 and not self._speculation.is_multiple(parameter, most):

@@ -12,8 +12,7 @@ from lanewise.errors import LimitError
 from lanewise.ir import builtins
 from lanewise.ir.algebra import trailing_zeros
 from lanewise.ir.builtins import EXACT
-from lanewise.ir.nodes import Access, Constant, Label, Loop, Memory, Op, Parameter, Value
-from lanewise.ir.signature import Signature
+from lanewise.ir.nodes import Access, Constant, Label, Loop, Memory, Op, Value
 from lanewise.ir.types import I32, U8, U16, U32, Type
 
 _PIECES = {1: U8, 2: U16, 4: U32}
@@ -23,10 +22,9 @@ _WORDWISE = ({"add", "sub"}, {"and"}, {"or"}, {"xor"})
 class WordAddresser(Legaliser):
     """Afterwards an access's second operand is an int32 index, and it moves one item."""
 
-    def __init__(self, views: Views, signature: Signature, capabilities: Capabilities) -> None:
+    def __init__(self, views: Views, capabilities: Capabilities) -> None:
         super().__init__()
         self.views = views
-        self.signature = signature
         self.capabilities = capabilities
 
     def legal(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value] | Value | None:
@@ -52,10 +50,11 @@ class WordAddresser(Legaliser):
         memory, shift = op.operands[0], size.bit_length() - 1
         assert isinstance(memory, Memory)
         index = self.scaled(op.operands[1], shift)
-        if memory.argument is None:
+        if memory not in self.views.addresses:
             return index
-        address = Parameter(I32, self.signature.offsets[memory.argument], f"{memory.name}.address")
-        before = self.apply("and", address, self.capabilities.offset_alignment - 1)
+        before = self.cast(
+            self.apply("and", self.views.addresses[memory], self.capabilities.offset_alignment - 1), I32
+        )
         return self.apply("add", index, self.apply("shr", before, shift))
 
     def scaled(self, offset: Value, shift: int, depth: int = 6) -> Value:
