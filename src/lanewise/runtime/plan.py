@@ -82,10 +82,12 @@ class Plan:
 
     def __exit__(self, error: type[BaseException] | None, *details: object) -> None:
         recording.remove(self)
-        if error is not None or self._closed:
-            self.close()
-        else:
-            self._replay = self.device.prepare(self._steps)
+        try:
+            if error is None and not self._closed:
+                self._replay = self.device.prepare(self._steps)
+        finally:
+            if self._replay is None:
+                self.close()
 
     def __repr__(self) -> str:
         return f"<{'closed ' * self._closed}Plan of {len(self)} steps on {self.device.name}>"

@@ -169,6 +169,26 @@ def test_running_out_of_memory_leaves_the_device_working(webgpu, monkeypatch):
     assert x.numpy().tolist() == [2, 3]
 
 
+def test_lavapipe_runs_out_of_memory_with_its_process(webgpu, tmp_path):
+    if "llvmpipe" not in webgpu.properties()["hardware"]:
+        pytest.skip("Only a software driver uses the process's own memory.")
+    script = """
+    import resource
+
+    gpu = lw.device("webgpu")
+    x = gpu.array([1, 2])
+    x.numpy()
+    with open("/proc/self/statm") as file:
+        used = int(file.read().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + (512 << 20), resource.RLIM_INFINITY))
+    try:
+        gpu.zeros(1 << 30, np.uint8)
+    except lw.DeviceError as error:
+        print("out of memory" in str(error), x.numpy())
+    """
+    assert run_script(tmp_path, script) == "True [1 2]\n"
+
+
 def test_an_interrupted_read_leaves_the_device_working(webgpu, monkeypatch):
     def interrupt(promise):
         raise KeyboardInterrupt

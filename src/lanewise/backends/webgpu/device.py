@@ -185,13 +185,13 @@ class WebGpuDevice(GpuDevice):
         with self.lock:
             try:
                 return function(*arguments)
-            except wgpu.GPUError as error:
+            except (wgpu.GPUError, MemoryError) as error:
                 raise _explained(self.name, error) from None
 
 
-def _explained(name: str, error: wgpu.GPUError) -> DeviceError:
-    cause = str(error).strip().splitlines()[-1].strip()
-    if isinstance(error, wgpu.GPUOutOfMemoryError) or "enough memory" in cause:
+def _explained(name: str, error: Exception) -> DeviceError:
+    cause = str(error).strip().rpartition("\n")[2].strip()
+    if isinstance(error, (wgpu.GPUOutOfMemoryError, MemoryError)) or "enough memory" in cause:
         return DeviceError(f"The device {name} is out of memory. Free some buffers, or ask for less.")
     remedy = " It was destroyed, or its driver was reset: open a new one." if "is lost" in cause else ""
     return DeviceError(f"The device {name} failed: {cause.rstrip('.')}.{remedy}")

@@ -21,7 +21,7 @@ def submit(device: wgpu.GPUDevice, *scripts: Script) -> None:
             _encode(lib, encoder, script)
         # An encoder keeps its errors until here, and the functions of `libf` raise them.
         finished = libf.wgpuCommandEncoderFinish(encoder, ffi.NULL)
-        lib.wgpuQueueSubmit(device.queue._internal, 1, [finished])
+        libf.wgpuQueueSubmit(device.queue._internal, 1, [finished])
         lib.wgpuCommandBufferRelease(finished)
     finally:
         lib.wgpuCommandEncoderRelease(encoder)

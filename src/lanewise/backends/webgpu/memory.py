@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import wgpu
 
 from lanewise.backends.source.abi import STATUS_BYTES
@@ -59,6 +60,7 @@ class Heap:
     def __init__(self, device: wgpu.GPUDevice) -> None:
         self.device = device
         self.limit: int = device.limits["max-buffer-size"] // WORD * WORD
+        self._in_host_memory = device.adapter.info["adapter_type"] == "CPU"
         self._next = _PAGE
         self.live: weakref.WeakValueDictionary[int, Allocation] = weakref.WeakValueDictionary()
         self.borrowed: weakref.WeakValueDictionary[int, Allocation] = weakref.WeakValueDictionary()
@@ -70,6 +72,9 @@ class Heap:
             raise LimitError(
                 f"A buffer of {size:,} bytes is past this WebGPU adapter's limit of {self.limit:,}. Split it."
             )
+        if self._in_host_memory:
+            # lavapipe reports success when the process is refused memory, and crashes at the first access.
+            np.empty(size, np.uint8)
         buffer = self.device.create_buffer(size=max(whole_words(size), WORD), usage=flags)
         return self._place(buffer, size, borrowed=False)
 
