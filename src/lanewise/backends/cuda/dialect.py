@@ -60,7 +60,7 @@ template <class To, class From> static __device__ inline To bitcast(From from) {
 _EXTREME = "template <class T> static __device__ inline T {}imum(T a, T b) {{ return a {} b ? a : b; }}"
 _PACK = """\
 // Elements that move in one access, and that may lie in an array of another type.
-template <class T, int N> struct alignas(sizeof(T) * N) __attribute__((may_alias)) Pack { T at[N]; };"""
+template <class T, int N> struct __attribute__((aligned(sizeof(T) * N), may_alias)) Pack { T at[N]; };"""
 _HALF_CONVERSION = """\
 static __device__ inline {0} to_{0}({1} from) {{
     {0} to;
