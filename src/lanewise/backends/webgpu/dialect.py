@@ -194,7 +194,8 @@ class _WgslPrinter(Printer):
         if self.depth >= _MAX_DEPTH:
             raise LimitError(
                 f"kernel '{self.function.name}' nests branches and loops over {_MAX_DEPTH} deep "
-                "once its helpers are inlined, which WGSL does not allow; flatten it, or run it on another device"
+                "once its helpers are inlined, which WGSL does not allow; "
+                "flatten it, or run it on another device"
             )
         super().line(text)
 

@@ -23,6 +23,7 @@ from lanewise.ir.nodes import (
     uses,
     walk,
 )
+from lanewise.ir.passes.expand import expand
 from lanewise.ir.passes.inline import inline
 from lanewise.ir.passes.rewriter import Rewriter
 from lanewise.ir.signature import GROUP_OFFSET
@@ -74,7 +75,13 @@ class Legaliser(Rewriter):
 @cache
 def routine(function: Callable[..., Any], *types: Type) -> Function:
     """A function in the kernel language, as IR."""
-    return define_arithmetic(inline(translate_function(function, types)))
+    return define_arithmetic(
+        expand(inline(translate_function(function, types)), _no_library, lambda _: False)
+    )
+
+
+def _no_library(name: str, type: Type) -> Function:
+    raise AssertionError(f"an emulation uses {name} of {type}, which may itself need emulating")
 
 
 def types_in(function: Function) -> set[Type]:
