@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from tests.support.stand_in import require_time_for
 
 METAL = """
 #include <metal_stdlib>
@@ -102,6 +103,7 @@ def check_twice(device, kernel, grid, amount=None):
     """The second launch follows a change to the input, and must see it."""
     if 4 * math.prod(grid) > getattr(device, "max_span", math.inf):
         pytest.skip(f"The arrays are past the limit of one binding on {device.name}.")
+    require_time_for(device, math.prod(grid))
     values = distinct(math.prod(grid))
     source, result = device.array(values), device.zeros(len(values), np.float32)
     assert (source.id, result.id) == (kernel.id + 1, kernel.id + 2)
@@ -358,6 +360,7 @@ def test_every_row_of_a_grid_past_32_bits_runs(device):
         if p.x == 99_999:
             rows[p.y] += 1
 
+    require_time_for(device, 10**10)
     rows = np.zeros(100_000, np.int32)
     mark(rows, grid=(100_000, 100_000), device=device)
     assert (rows == 1).all()

@@ -17,7 +17,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+import pytest
+
 HERE = Path(__file__).parent
+MOST_THREADS = 10**7
 # An invalid alignment traps. Signed integers wrap, and nothing fuses, as on the GPU.
 KERNEL_FLAGS = [
     *("-std=c++17", "-O0", "-w", "-pipe", "-shared", "-fPIC", "-nostdlib", "-fno-exceptions"),
@@ -66,6 +69,12 @@ def activate():
 def count(name):
     """The calls of a driver function so far, or the "refusals", or the "bytes" in use."""
     return _driver.stand_in_count(name.encode())
+
+
+def require_time_for(device, threads):
+    """Skip a test whose launches would take the stand-in too long."""
+    if _driver is not None and device.name.startswith("cuda") and threads > MOST_THREADS:
+        pytest.skip(f"The CUDA stand-in runs one thread at a time, and is given at most {MOST_THREADS:,}.")
 
 
 @contextlib.contextmanager

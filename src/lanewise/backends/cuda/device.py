@@ -185,8 +185,8 @@ class CudaDevice(GpuDevice):
         source = generate(program, block, library, general=general)
         if source.group_memory > self.max_group_memory:
             raise LimitError(
-                f"Kernel {source.name!r} needs {source.group_memory:,} bytes of group memory, but {self.name} "
-                f"has {self.max_group_memory:,}. Use smaller shared arrays."
+                f"Kernel {source.name!r} needs {source.group_memory:,} bytes of group memory, but "
+                f"{self.name} has {self.max_group_memory:,}. Use smaller shared arrays."
             )
         return CompiledKernel(source, nvrtc.compile_text(source.text, source.name, self._target))
 
@@ -253,8 +253,8 @@ def _driver_version() -> tuple[int, int]:
     needed = nvrtc.version()[0]
     if major < needed:
         raise DeviceError(
-            f"The NVIDIA driver is for CUDA {major}.{rest // 10}, but Lanewise needs CUDA {needed}. Update it "
-            'to release 580 or later, or use lw.device("webgpu").'
+            f"The NVIDIA driver is for CUDA {major}.{rest // 10}, but Lanewise needs CUDA {needed}. Update "
+            'it to release 580 or later, or use lw.device("webgpu").'
         )
     return major, rest // 10
 

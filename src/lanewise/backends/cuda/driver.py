@@ -46,8 +46,8 @@ def failure(function: str, status: Any) -> DeviceError:
         return OutOfMemory(f"The GPU is out of memory ({text}). Free some, or ask for less.")
     if status in _FATAL:
         return DeviceError(
-            f"A kernel crashed on the GPU ({text}), and CUDA cannot be used again until the process restarts. "
-            "If it was made with checked=False, run it with its checks to find the cause."
+            f"A kernel crashed on the GPU ({text}), and CUDA cannot be used again until the process "
+            "restarts. If it was made with checked=False, run it with its checks to find the cause."
         )
     return DeviceError(f"The CUDA driver failed: {text}.")
 

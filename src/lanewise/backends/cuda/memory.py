@@ -64,8 +64,8 @@ class Pool:
         if found is None:
             _, free, _ = api.cuMemGetInfo()
             raise DeviceError(
-                f"{self._name} is out of memory for {size:,} bytes: {free or 0:,} of {self.total:,} are free. "
-                "Close some buffers, or ask for less."
+                f"{self._name} is out of memory for {size:,} bytes: {free or 0:,} of {self.total:,} are "
+                "free. Close some buffers, or ask for less."
             )
         return found
 
@@ -85,7 +85,7 @@ class Pool:
 def page_locked(size: int) -> HostArray:
     """Bytes that the GPU copies without the host's help. They are never freed."""
     address = int(call(api.cuMemHostAlloc, size, 0))
-    return np.frombuffer((ctypes.c_char * size).from_address(address), np.uint8)
+    return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
 
 
 @dataclass(frozen=True)
