@@ -90,15 +90,23 @@ def _probe(device: wgpu.GPUDevice, code: str, data: bytes) -> bytes:
     return bytes(device.queue.read_buffer(buffer))
 
 
+def usable_features(device: wgpu.GPUDevice) -> frozenset[str]:
+    features = FEATURES & {"subgroup" if name == "subgroups" else name for name in device.features}
+    if "llvmpipe" in device.adapter.info["device"] and simd_widths(device.adapter.info) == (16, 16):
+        # At this width, Mesa 26's compiler overruns its stack on such code as `x & 5` in 64 bits.
+        return frozenset(name for name in features if "64" not in name)
+    return features
+
+
 def capabilities_of(device: wgpu.GPUDevice) -> Capabilities:
-    features, limits = device.features, device.limits
+    features, limits = usable_features(device), device.limits
     x, y, z = (limits[f"max-compute-workgroup-size-{axis}"] for axis in "xyz")
     return Capabilities(
         int64="shader-int64" in features,
         float64="shader-f64" in features,
         int64_atomics={"shader-int64", "shader-int64-atomic-all-ops"} <= features,
         float32_atomics="shader-float32-atomic" in features,
-        simd_widths=simd_widths(device.adapter.info) if features & {"subgroup", "subgroups"} else None,
+        simd_widths=simd_widths(device.adapter.info) if "subgroup" in features else None,
         simd_barrier="subgroup-barrier" in features,
         fused_fma=any(_probe(device, _SQUARE, struct.pack("<f", _ROOT))),
         offset_alignment=limits["min-storage-buffer-offset-alignment"],

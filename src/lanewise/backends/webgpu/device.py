@@ -61,7 +61,7 @@ class WebGpuDevice(GpuDevice):
     def properties(self) -> dict[str, str]:
         able = self.capabilities
         low, high = able.simd_widths or (0, 0)
-        features = adapters.FEATURES & self._device.features
+        features = adapters.usable_features(self._device)
         return {
             "hardware": adapters.driver_name(self._device),
             "SIMD width": "none" if not low else str(low) if low == high else f"{low} to {high}",
