@@ -227,3 +227,35 @@ def test_the_last_group_sees_what_the_others_wrote_before_their_fences(webgpu):
     parts, done, total = np.zeros(3000, np.int32), np.zeros(1, np.int32), np.zeros(1, np.int32)
     gather(parts, done, total, grid=len(parts), device=webgpu)
     assert total[0] == sum(range(3000))
+
+
+def test_large_constant_arrays_are_read_from_a_buffer(either):
+    small, odd, large = np.arange(5, dtype=np.int16), np.arange(101, dtype=np.uint8), RANDOM.random(50_000)
+    for table in (small, odd, large):
+        table.flags.writeable = False
+
+    @lw.kernel
+    def look_up(x, out):
+        i = lw.position().x
+        out[i] = x[i] + small[i % 5] + odd[i % 101] + large[i * 7]
+
+    both, i = either.zeros((2, 7000)), np.arange(7000)
+    look_up(both[0], both[1], grid=7000)
+    assert_array_equal(both.numpy()[1], small[i % 5] + odd[i % 101] + large[i * 7])
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float32, np.float64])
+def test_atomics_that_wgsl_lacks(dtype, webgpu):
+    @lw.kernel
+    def gather(x, out):
+        value = x[lw.position().x]
+        lw.atomic_add(out, 0, value)
+        lw.atomic_max(out, 1, value)
+        lw.atomic_min(out, 2, value)
+        lw.atomic_exchange(out, 3, 7)
+
+    if dtype is np.float64 and not webgpu.capabilities.int64_atomics:
+        pytest.skip("This adapter has no 64-bit atomics.")
+    x, out = RANDOM.integers(-99, 99, 3000).astype(dtype), np.full(5, 9, dtype)
+    gather(x, out, grid=len(x), device=webgpu)
+    assert out.tolist() == [x.sum(dtype=dtype, initial=9), x.max(), x.min(), 7, 9]

@@ -6,6 +6,7 @@ Everything is in bind group 0:
 - `REPORT` is the read_write storage buffer for faults and printed lines, if the kernel has sites.
 - From `FIRST_ARRAY` on there is a storage buffer for each bound argument, in order: read_write if the kernel
   writes it, and otherwise read. One buffer cannot be bound both ways at once, so see `all_writable`.
+- After those comes a read-only storage buffer that holds the kernel's `tables`, if it has any.
 
 An array's address in the launch block must be its byte offset in its buffer, plus any multiple of
 `Capabilities.offset_alignment`. Its binding is `bound_range`, and the kernel adds the rest of the offset.
@@ -15,6 +16,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from lanewise.backends.source.abi import SourceKernel
+
 PARAMETERS, REPORT, FIRST_ARRAY = 0, 1, 2
 PARAMETER_ALIGNMENT = 16
 WORD = 4
@@ -22,6 +25,8 @@ WORD = 4
 SPARE_SIZE = 16
 
 READ, READ_WRITE = "var<storage, read>", "var<storage, read_write>"
+# The same as READ, in a spelling that `all_writable` leaves alone.
+READ_TABLES = "var<storage>"
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +50,11 @@ class Capabilities:
     max_group_threads: int = 256
     max_group_size: tuple[int, int, int] = (256, 256, 64)
     max_groups: int = 65_535
+
+
+@dataclass(frozen=True)
+class WgslKernel(SourceKernel):
+    tables: bytes = b""  # constant arrays
 
 
 def bound_range(offset: int, size: int, capabilities: Capabilities) -> tuple[int, int]:

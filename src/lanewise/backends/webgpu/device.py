@@ -13,9 +13,8 @@ from typing import Any, TypeVar
 import numpy as np
 import wgpu
 
-from lanewise.backends.source.abi import SourceKernel
 from lanewise.backends.webgpu import adapters
-from lanewise.backends.webgpu.abi import WORD
+from lanewise.backends.webgpu.abi import WORD, WgslKernel
 from lanewise.backends.webgpu.commands import Recording, Translator
 from lanewise.backends.webgpu.memory import Heap, size_of, whole_words
 from lanewise.backends.webgpu.pipelines import Executable
@@ -120,12 +119,12 @@ class WebGpuDevice(GpuDevice):
     def identity(self) -> str:
         return f"webgpu {self.capabilities}"
 
-    def compile(self, program: Program, block: bytes, library: Library, *, general: bool) -> SourceKernel:
+    def compile(self, program: Program, block: bytes, library: Library, *, general: bool) -> WgslKernel:
         from lanewise.backends.webgpu.dialect import generate
 
         return generate(program, block, library, self.capabilities, general=general)
 
-    def load(self, compiled: SourceKernel, name: str) -> Executable:
+    def load(self, compiled: WgslKernel, name: str) -> Executable:
         # Without the lock, so that a long wait on another thread does not hold up all compiling.
         if self.forked:
             raise fork_error(self.name)

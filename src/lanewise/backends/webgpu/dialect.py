@@ -8,12 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from lanewise.backends.source.abi import SourceKernel
 from lanewise.backends.source.lowering import Lowered, lower
 from lanewise.backends.source.placement import Hardware
-from lanewise.backends.source.printer import Printer, size_of
+from lanewise.backends.source.printer import Printer, round_up, size_of
 from lanewise.backends.webgpu import abi
-from lanewise.backends.webgpu.abi import Capabilities
+from lanewise.backends.webgpu.abi import Capabilities, WgslKernel
 from lanewise.backends.webgpu.passes.pipeline import legalise
 from lanewise.backends.webgpu.passes.precise import marked
 from lanewise.backends.webgpu.passes.views import View
@@ -37,6 +36,8 @@ from lanewise.ir.passes.pipeline import require_room
 from lanewise.ir.types import BOOL, F32, F64, I32, I64, U32, U64, Type
 
 MAX_THREAD_MEMORY = 32 << 10
+# Each thread gets a copy of an array literal, and drivers take seconds to compile one of a few kilobytes.
+_MAX_LITERAL_ARRAY = 64
 # WGSL allows braces this deep, the function's own included.
 _MAX_DEPTH = 127
 _DEVICE = "this WebGPU adapter"
@@ -72,7 +73,7 @@ _SUBGROUP = {
 
 def generate(
     program: Program, block: bytes, library: Library, capabilities: Capabilities, *, general: bool = False
-) -> SourceKernel:
+) -> WgslKernel:
     """WGSL for the launch in `block` and others like it; with `general`, whatever their sizes."""
     # A float64 is taken apart as an int64, so it is emulated unless both are there.
     capabilities = replace(capabilities, float64=capabilities.float64 and capabilities.int64)
@@ -92,15 +93,21 @@ def generate(
 
     # WGSL's own math is far outside MSL's bounds, so none of it is used.
     lowered = lower(program, block, protected, hardware, lambda _: False, general=general)
-    room = capabilities.max_storage_buffers - bool(lowered.sites)
-    if len(lowered.arrays) > room:
-        raise LimitError(
-            f"kernel '{program.function.name}' uses {len(lowered.arrays)} arrays, and {_DEVICE} can bind "
-            f"{room} for it; put some of them into one array, or split the kernel"
-        )
     function, views = legalise(lowered, protected, capabilities)
     require_room(function, "group", capabilities.max_group_memory, _DEVICE)
-    return _WgslPrinter(lowered, function, views).kernel()
+    printer = _WgslPrinter(lowered, function, views)
+    room = capabilities.max_storage_buffers - bool(lowered.sites) - bool(printer.tables)
+    if len(lowered.arrays) > room:
+        raise LimitError(
+            f"kernel '{function.name}' uses {len(lowered.arrays)} arrays, and {_DEVICE} can bind "
+            f"{room} for it; put some of them into one array, or split the kernel"
+        )
+    if len(printer.tables) > capabilities.max_binding_size:
+        raise LimitError(
+            f"kernel '{function.name}' has {len(printer.tables):,} bytes of constant arrays, and {_DEVICE} "
+            f"allows {capabilities.max_binding_size:,}; pass them as arguments"
+        )
+    return WgslKernel(**vars(printer.kernel()), tables=bytes(printer.tables))
 
 
 class _WgslPrinter(Printer):
@@ -112,12 +119,25 @@ class _WgslPrinter(Printer):
         self.views = views
         self.helpers: dict[str, str] = {}
         self.shares_arrays = _shares_arrays(function)
+        self.tables = bytearray()
+        self.table_starts: dict[Memory, int] = {}
+        for memory in self.memories:
+            if memory.space == "constant" and size_of(memory) > _MAX_LITERAL_ARRAY:
+                self.table_starts[memory] = len(self.tables) // abi.WORD
+                self.tables += _padded(memory)
 
     # Declarations
 
     def module(self) -> str:
         functions = [self.definition(function) for function in self.functions]
-        variables = [self.variable(memory) for memory in self.memories if memory.space != "launch"]
+        variables = [
+            self.variable(memory)
+            for memory in self.memories
+            if memory.space != "launch" and memory not in self.table_starts
+        ]
+        if self.tables:
+            binding = abi.FIRST_ARRAY + len(self.lowered.arrays)
+            variables.append(f"@group(0) @binding({binding}) {abi.READ_TABLES} tables: array<u32>;")
         launch = f"@group(0) @binding({abi.PARAMETERS}) var<uniform> launch: Launch;"
         return (
             "\n\n".join([self.launch(), "\n".join([launch, *variables]), *self.helpers.values(), *functions])
@@ -141,7 +161,7 @@ class _WgslPrinter(Printer):
             return f"@group(0) @binding({binding}) {kind} {name}: array<{item}>;"
         length = -(-size_of(memory) // view.size)
         if memory.space == "constant":
-            words = np.frombuffer(memory.data.ljust(length * abi.WORD, b"\0"), "<u4")
+            words = np.frombuffer(_padded(memory), "<u4")
             return (
                 f"var<private> {name} = array<u32, {length}>({', '.join(f'{word:#x}u' for word in words)});"
             )
@@ -319,6 +339,8 @@ class _WgslPrinter(Printer):
             self.define(op.results[0], f"launch.{self.fields[memory].name}[{word} >> 2u][{word} & 3]")
             return
         place = f"{self.name(memory)}[{self.bare(index)}]"
+        if memory in self.table_starts:
+            place = f"tables[{self.table_starts[memory]} + {self.text(index)}]"
         if op.attribute.operator == "compare_exchange":
             self.compare_exchange(op.results[0], place, *values)
         elif view.atomic:
@@ -343,6 +365,10 @@ class _WgslPrinter(Printer):
 def _argument(text: str) -> str:
     """Between two arguments, `a < b, c >> d` would be read as a template's brackets."""
     return f"({text})" if " < " in text else text
+
+
+def _padded(memory: Memory) -> bytes:
+    return memory.data.ljust(round_up(size_of(memory), abi.WORD), b"\0")
 
 
 def _item(view: View) -> str:

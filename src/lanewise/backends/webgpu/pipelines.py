@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 import wgpu
 
-from lanewise.backends.source.abi import SourceKernel
 from lanewise.backends.source.status import StatusReader
 from lanewise.backends.webgpu import abi
 from lanewise.backends.webgpu.memory import Heap
@@ -24,6 +23,7 @@ class Layout(NamedTuple):
     parameter_size: int
     reports: bool
     writable: tuple[bool, ...]
+    tables: wgpu.GPUBuffer | None
 
 
 class Pipeline(NamedTuple):
@@ -35,7 +35,9 @@ class Pipeline(NamedTuple):
 class Executable:
     """A loaded kernel. `tag` marks its records in the status buffer."""
 
-    def __init__(self, device: wgpu.GPUDevice, kernel: SourceKernel, name: str, reader: StatusReader) -> None:
+    def __init__(
+        self, device: wgpu.GPUDevice, kernel: abi.WgslKernel, name: str, reader: StatusReader
+    ) -> None:
         limit = device.limits["max-uniform-buffer-binding-size"]
         if kernel.parameter_size > limit:
             raise LimitError(
@@ -46,6 +48,9 @@ class Executable:
         self.kernel = kernel
         self.name = name
         self.tag = reader.register(kernel, self)
+        self._tables = (
+            device.create_buffer_with_data(data=kernel.tables, usage="STORAGE") if kernel.tables else None
+        )
         self.pipeline = self._build(kernel.text, tuple(each in kernel.written for each in kernel.arguments))
         self._all_writable: Pipeline | None = None
 
@@ -59,11 +64,12 @@ class Executable:
         return self._all_writable
 
     def _build(self, text: str, writable: tuple[bool, ...]) -> Pipeline:
-        device, layout = self._device, Layout(self.kernel.parameter_size, bool(self.kernel.sites), writable)
+        device = self._device
+        layout = Layout(self.kernel.parameter_size, bool(self.kernel.sites), writable, self._tables)
         kinds: dict[int, dict[str, Any]] = {abi.PARAMETERS: {"type": "uniform", "has_dynamic_offset": True}}
         if layout.reports:
             kinds[abi.REPORT] = {"type": "storage"}
-        for binding, written in enumerate(writable, abi.FIRST_ARRAY):
+        for binding, written in enumerate(writable + (False,) * bool(layout.tables), abi.FIRST_ARRAY):
             kinds[binding] = {"type": "storage" if written else "read-only-storage"}
         stage = wgpu.ShaderStage.COMPUTE
         entries = [{"binding": number, "visibility": stage, "buffer": kind} for number, kind in kinds.items()]
@@ -97,6 +103,8 @@ class BindGroups:
             ranges[abi.REPORT] = (heap.status.buffer, 0, heap.status.size)
         for number, (base, offset, size) in enumerate(bindings, abi.FIRST_ARRAY):
             ranges[number] = (heap.live[base].buffer, offset, size)
+        if tables := pipeline.layout.tables:
+            ranges[abi.FIRST_ARRAY + len(bindings)] = (tables, 0, tables.size)
         entries = [
             {"binding": number, "resource": {"buffer": buffer, "offset": offset, "size": size}}
             for number, (buffer, offset, size) in ranges.items()
