@@ -37,11 +37,14 @@ def emit(target: str, program: Program, block: bytes, home: Device) -> str:
 
         capabilities = getattr(home, "capabilities", abi.Capabilities(simd_widths=(4, 64)))
         return dialect.generate(program, block, definition, capabilities).text
-    if target in ("cuda", "metal"):
-        from lanewise.backends.cuda import dialect as cuda
+    if target == "cuda":
+        from lanewise.backends.cuda.dialect import generate
+
+        return generate(program, block, definition).text
+    if target == "metal":
         from lanewise.backends.source import metal
 
-        return (cuda if target == "cuda" else metal).generate(program, block, definition).text
+        return metal.generate(program, block, definition).text
     return cpu.emit(target, program, block, definition)
 
 

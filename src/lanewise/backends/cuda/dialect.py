@@ -38,7 +38,7 @@ _MAX_STATIC_GROUP_MEMORY = 48 << 10
 # CUDA's documented errors for these are inside Metal's precise bounds. The library keeps those that are not,
 # and those such as pow and log10, whose small exact answers CUDA does not promise.
 _NATIVE = frozenset(
-    {"sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh"}
+    {"sin", "cos", "tan", "acos", "atan", "atan2", "sinh", "cosh", "tanh"}
     | {"exp", "exp2", "expm1", "log", "log2", "log1p", "rem", "round", "fast_rsqrt"}
 )
 _RENAMED = {"abs": "fabs", "rem": "fmod", "fast_rsqrt": "rsqrt"}

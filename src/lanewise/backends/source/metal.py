@@ -238,7 +238,8 @@ class _Printer(FamilyPrinter):
         entry = self.definition(heading, self.function, shared)
         parts = [
             "\n".join(map(comment, self._manual())),
-            "#include <metal_stdlib>\nusing namespace metal;\n#pragma METAL fp contract(off)",
+            "#pragma METAL fp math_mode(safe)\n#pragma METAL fp contract(off)",
+            "#include <metal_stdlib>\nusing namespace metal;",
             *([self.launch_struct()] if self.fields else []),
             *self.helpers,
             *self.tables("constant"),

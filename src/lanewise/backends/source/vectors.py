@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from lanewise.backends.source.addresses import Proven, is_aligned
 from lanewise.backends.source.linear import Linear, linear
 from lanewise.ir import builtins
-from lanewise.ir.analysis import depended_on, is_removable
+from lanewise.ir.analysis import depended_on
 from lanewise.ir.builtins import EXACT
 from lanewise.ir.nodes import Constant, Function, Jump, Memory, Op, Parameter, Region, Statement, Value, walk
 from lanewise.ir.passes.expand import in_library
@@ -89,8 +89,6 @@ class _Merger(Rewriter):
             self.merge(statement, self.runs[statement])
 
     def merge(self, op: Op, run: list[Op]) -> None:
-        if is_removable(op) and all(self.live.isdisjoint(each.results) for each in run):
-            return
         first, (memory, offset) = run[0].attribute, map(self.value, op.operands[:2])
         offset = self.pure(
             "add", (offset, Constant(offset.type, _start(run[0]) - _start(op))), offset.type, EXACT
