@@ -187,6 +187,10 @@ def test_integer_atomics(dtype, device):
     count = 999
     x = np.random.default_rng(1).integers(-500, 500, count).astype(dtype)
     out, tickets, swapped = np.full((8, 3), 43, dtype), np.zeros(count + 1, dtype), np.zeros(count + 1, dtype)
+    if dtype is np.int64 and device.name == "webgpu" and not device.capabilities.int64_atomics:
+        with pytest.raises(lw.LimitError, match=r"shader-int64-atomic-all-ops(?s:.*)lw\.atomic_"):
+            gather(x, out, tickets, swapped, grid=count, device=device)
+        return
     gather(x, out, tickets, swapped, grid=count, device=device)
     rows = x.reshape(-1, 3)
     steps = [
