@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: lavapipe demo test lint bench
+.PHONY: gpu-check lavapipe demo test lint bench
 
 # make demo IMAGE=photo.jpg
 # The shell reads IMAGE from the environment, so that the path may hold spaces and quotes.
@@ -22,6 +22,16 @@ lint: .venv/installed-lint
 # make bench ARGS="cpu sine --quick"
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# The CUDA tests and benchmarks on a real GPU, in under 8 minutes. It installs nothing and needs no network,
+# so $(PYTHON) must already have the packages that docs/cuda.md lists.
+gpu-check: export PYTHONPATH := $(CURDIR)/src$(if $(PYTHONPATH),:$(PYTHONPATH))
+gpu-check: export PYTHONUNBUFFERED := 1
+gpu-check: export LANEWISE_TEST_DEVICES := cuda
+gpu-check:
+	timeout 20 $(PYTHON) -c "import lanewise; print(lanewise.device('cuda').properties())"
+	timeout 270 $(PYTHON) -m pytest -q -n auto --maxprocesses 8 tests/backends/cuda tests/conformance $(ARGS); \
+	tests=$$?; timeout 170 $(PYTHON) -m benchmarks gpu && exit $$tests
 
 # A Vulkan driver for the CPU, on which the tests and benchmarks then run WebGPU.
 lavapipe:

@@ -6,7 +6,7 @@ from importlib import import_module
 
 from benchmarks import harness, report
 
-SUITES = ["cpu", "webgpu"]
+SUITES = ["cpu", "gpu", "webgpu"]
 
 
 def main():

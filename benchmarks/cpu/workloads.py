@@ -26,6 +26,12 @@ class Workload:
     traffic: int = 0
     unlike: tuple[str, ...] = ()
 
+    def check(self, out, expected):
+        allowed = self.tolerance * abs(expected).max()
+        wrong = np.count_nonzero(~(abs(out - expected) <= allowed) if allowed else out != expected)
+        if wrong > self.outliers * out.size:
+            raise AssertionError(f"{wrong} of {out.size} results differ from NumPy's")
+
 
 def rows(options):
     def row(name, make, size, quick_size, scored=True):
@@ -61,14 +67,11 @@ def contest(make, size):
     *inputs, out = workload.arguments
     initial, expected = out.copy(), out.copy()
     getattr(in_numpy, workload.kernel)(*inputs, expected)
-    allowed = workload.tolerance * abs(expected).max()
 
     def check(call):
         out[...] = initial
         call()
-        wrong = np.count_nonzero(~(abs(out - expected) <= allowed) if allowed else out != expected)
-        if wrong > workload.outliers * out.size:
-            raise AssertionError(f"{wrong} of {out.size} results differ from NumPy's")
+        workload.check(out, expected)
 
     return Contest(contenders.of(workload), check, workload.traffic)
 
