@@ -87,3 +87,39 @@ def test_generated_index_reads_its_element_or_raises(seed, device):
         else:
             kernel(table, out, n, m, grid=(width, height), device=device)
             assert np.array_equal(out, np.where(reads, i + 1, 0).sum(axis=0)), (source, n, m, width, height)
+
+
+@pytest.mark.parametrize("shape", [(70, 131), (129, 17), (3, 40, 65)])
+def test_a_transpose_reaches_every_element_once(shape, device):
+    @lw.kernel
+    def transpose(a, b):
+        x, y, z = lw.position()
+        b[z, x, y] += a[z, y, x]
+
+    a = np.arange(np.prod(shape), dtype=np.int32).reshape(-1, *shape[-2:])
+    b = np.zeros_like(a.swapaxes(1, 2), order="C")
+    transpose(a, b, grid=a.shape[::-1], device=device)
+    assert np.array_equal(b, a.swapaxes(1, 2))
+
+
+def test_a_threads_own_pointer_moves_on_across_barriers(device):
+    kernel = lw.compile_metal("""
+        kernel void mirror(device const int* x, device int* out, constant uint& turns,
+                           uint t [[thread_position_in_threadgroup]]) {
+            threadgroup int tile[64];
+            int total = 0;
+            uchar wrapping = t * 3;
+            x += t;
+            for (uint k = 0; k < turns; k++, x += 64, wrapping += 100) {
+                tile[t] = *x + wrapping;
+                metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup);
+                total += tile[63 - t];
+                metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup);
+            }
+            out[t] = total;
+        }""")["mirror"]
+    x, out = np.arange(5 * 64, dtype=np.int32).reshape(5, 64), np.zeros(64, np.int32)
+    kernel(x, out, 5, grid=64, group=64, device=device)
+    assert np.array_equal(out, (x + (np.arange(64) * 3 + np.arange(5)[:, None] * 100) % 256).sum(0)[::-1])
+    with pytest.raises(lw.BoundsError):
+        kernel(x, out, 6, grid=64, group=64, device=device)

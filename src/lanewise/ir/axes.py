@@ -9,6 +9,7 @@ from lanewise.ir.nodes import Constant, Function, Loop, Op, Parameter, Region, V
 from lanewise.ir.speculation import Speculation
 
 _LOOP_WEIGHT = 16
+_NEAR = 4  # in elements
 
 
 def axis_order(function: Function, speculation: Speculation, extents: list[int]) -> tuple[int, ...]:
@@ -27,9 +28,18 @@ def axis_order(function: Function, speculation: Speculation, extents: list[int])
     return (*axes, *(axis for axis in range(len(extents)) if axis not in axes))
 
 
+def transposes(function: Function, speculation: Speculation, along: int, across: int) -> bool:
+    """Whether some access jumps about along one axis, and runs through memory across it."""
+    probe = _Probe(function, speculation)
+    return any(
+        abs(jump) > _NEAR * op.attribute.size >= abs(step) > 0
+        for (op, _, jump), (_, _, step) in zip(probe.steps(along), probe.steps(across), strict=True)
+    )
+
+
 def _cost(op: Op, weight: int, step: int) -> float:
     size = op.attribute.size
-    relative = 0.5 if step == 0 else 1 if abs(step) == size else 2 if abs(step) <= 4 * size else 8
+    relative = 0.5 if step == 0 else 1 if abs(step) == size else 2 if abs(step) <= _NEAR * size else 8
     return weight * relative * (1 if op.name == "load" else 1.5)
 
 

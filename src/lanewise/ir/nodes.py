@@ -8,6 +8,7 @@ region and to the regions inside those. A value leaves a construct only as a par
 from __future__ import annotations
 
 import itertools
+import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
@@ -24,6 +25,8 @@ Number: TypeAlias = bool | int | float
 Space: TypeAlias = Literal["device", "launch", "constant", "group", "thread"]
 
 _serials = itertools.count(1)
+
+_SINGLE, _DOUBLE = struct.Struct("<f"), struct.Struct("<d")
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +81,9 @@ class Constant(Global):
             self.value = type.wrap(int(value))
         elif type is F64:
             self.value = float(value)
+        elif type is F32 and abs(float(value)) < 1e38:
+            # Several times quicker than NumPy, which counts where a launch converts its numbers.
+            self.value = _SINGLE.unpack(_SINGLE.pack(float(value)))[0]
         else:
             with np.errstate(all="ignore"):
                 self.value = float((np.float32 if type is F32 else type.dtype.type)(float(value)))
@@ -88,6 +94,8 @@ class Constant(Global):
         """The bit pattern, as an unsigned number."""
         if not self.type.is_float:
             return int(self.value) & ((1 << self.type.bits) - 1)
+        if self.type in (F32, F64):
+            return int.from_bytes((_SINGLE if self.type is F32 else _DOUBLE).pack(self.value), "little")
         return int.from_bytes(np.array(self.value, self.type.dtype.newbyteorder("=")).tobytes(), "little")
 
     def __eq__(self, other: object) -> bool:

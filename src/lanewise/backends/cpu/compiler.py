@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from lanewise.backends.cpu import abi, jit
 from lanewise.backends.cpu.emitter import Module
 from lanewise.backends.cpu.groups import GroupScheduler
+from lanewise.backends.cpu.induction import share_counters
 from lanewise.backends.cpu.layout import Layout, choose_layout
 from lanewise.backends.cpu.linear import linearise
 from lanewise.backends.cpu.privatise import privatise
@@ -93,6 +94,8 @@ def _lower(program: Program, speculation: Speculation, library: Library, target:
     require_room(function, "thread", MAX_THREAD_MEMORY, "the CPU")
     require_room(function, "group", MAX_GROUP_MEMORY, "the CPU")
     layout = choose_layout(function, speculation, 64 if "avx512f" in features else 32)
+    if layout.group:
+        function = share_counters(function)
     # Scalars cost the same at any width, so only what varies is narrowed.
     varying = Uniformity(function, layout.varies).varying
     thread = verified(share_loads(narrow(function, speculation, (abi.SIMD_WIDTH,) * 2, varying.__contains__)))
@@ -109,7 +112,9 @@ def _lower(program: Program, speculation: Speculation, library: Library, target:
         converts_half = op.name == "cast" and F16 in (op.operands[0].type, op.results[0].type)
         return op.name == "fast_rsqrt" or (converts_half and not features.isdisjoint({"f16c", "neon"}))
 
-    streamed = _streamed(thread, speculation) if "sse2" in features and not layout.group else []
+    streamed = (
+        _streamed(thread, speculation) if "sse2" in features and not layout.group and layout.rows == 1 else []
+    )
     module = Module(expand(function, library, is_native), program.signature, layout.width, features, streamed)
     return _Lowered(thread, layout, module, speculation)
 

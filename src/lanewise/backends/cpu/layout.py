@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from lanewise.backends.cpu.abi import SIMD_WIDTH
 from lanewise.ir import builtins
 from lanewise.ir.analysis import needs_group
-from lanewise.ir.axes import axis_order
+from lanewise.ir.axes import axis_order, transposes
 from lanewise.ir.nodes import (
     Function,
     Loop,
@@ -21,6 +21,7 @@ from lanewise.ir.speculation import Speculation
 
 # An axis shorter than this leaves too many lanes idle to be chosen lightly.
 _SHORT = 16
+_TILE_ROWS = 64
 _CARRIED_BYTES = 8
 _LARGE = 1 << 20
 
@@ -29,8 +30,9 @@ _LARGE = 1 << 20
 class Layout:
     """A gang is `width` threads, side by side along `axes[0]`. The other `axes` follow, inner first.
 
-    Without a `group`, a unit of work is one gang. With one, it is a group; and if `flat`, gangs run on from
-    one row of the group into the next, as SIMD groups have to.
+    Without a `group`, a unit of work is one gang in each of `rows` rows, so that a transpose uses whole cache
+    lines. With one, it is a group; and if `flat`, gangs run on from one row of the group into the next, as
+    SIMD groups have to.
     """
 
     width: int
@@ -38,10 +40,12 @@ class Layout:
     rank: int  # the grid has one thread along each axis from this one on
     group: tuple[int, ...] | None = None
     flat: bool = False
+    rows: int = 1
 
     @property
     def tile(self) -> tuple[int, int, int]:
-        x, y, z = self.group or (self.width if axis == self.axes[0] else 1 for axis in range(3))
+        sizes = dict(zip(self.axes, (self.width, self.rows), strict=False))
+        x, y, z = self.group or (sizes.get(axis, 1) for axis in range(3))
         return x, y, z
 
     @property
@@ -68,11 +72,10 @@ def choose_layout(function: Function, speculation: Speculation, vector_bytes: in
         extents = [
             p.read(speculation.block) if is_short else _SHORT for p, is_short in zip(grid, short, strict=True)
         ]
-        return Layout(
-            _free_width(function, speculation, vector_bytes),
-            axis_order(function, speculation, extents),
-            len(grid),
-        )
+        axes = axis_order(function, speculation, extents)
+        tiled = len(axes) > 1 and not short[axes[1]] and transposes(function, speculation, axes[0], axes[1])
+        width = _free_width(function, speculation, vector_bytes)
+        return Layout(width, axes, len(grid), rows=_TILE_ROWS if tiled else 1)
     group = tuple(speculation.pin(signature.group(axis)) for axis in range(3))
     if uses_simd:
         flat = group[0] % SIMD_WIDTH != 0 and group[0] < math.prod(group)

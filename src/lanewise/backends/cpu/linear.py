@@ -16,7 +16,7 @@ from lanewise.ir.builder import value_types
 from lanewise.ir.builtins import EXACT
 from lanewise.ir.nodes import FALSE, TRUE, Access, Constant, Function, Label, Op, Statement, Value, Variable
 from lanewise.ir.passes.promote import promote
-from lanewise.ir.passes.rewriter import Rewriter
+from lanewise.ir.passes.rewriter import Rewriter, simplify
 from lanewise.ir.types import BOOL, I64
 from lanewise.ir.uniformity import Uniformity
 
@@ -43,7 +43,10 @@ def is_source(op: Op) -> bool:
 
 
 def linearise(function: Function, width: int) -> Function:
-    return promote(_Lineariser(function, width).run(function))
+    lineariser = _Lineariser(function, width)
+    function = lineariser.run(function)
+    # A guard that goes round a loop unchanged folds only once it is no longer a variable.
+    return simplify(promote(function)) if lineariser.passed else simplify(function)
 
 
 @dataclass(frozen=True, slots=True)

@@ -160,10 +160,23 @@ class FreeScheduler(Scheduler):
             self.apply("add", self.exact("div", self.apply("sub", end, 1), across), 1),
         )
         with self.counted(*rows) as row:
-            for axis, digit in zip(
-                others, self.digits(row, [self.grid[axis] for axis in others]), strict=True
-            ):
-                self.corner[axis] = digit
+            for axis, digit in zip(others, self.digits(row, list(map(self.tiles, others))), strict=True):
+                self.corner[axis] = self.apply("mul", digit, self.layout.tile[axis])
             first, stop = (self.apply("sub", unit, self.apply("mul", row, across)) for unit in self.units)
-            with self.counted(self.apply("max", first, 0), self.apply("min", stop, across)) as gang:
+            with (
+                self.counted(self.apply("max", first, 0), self.apply("min", stop, across)) as gang,
+                self._rows(),
+            ):
                 yield gang
+
+    @contextmanager
+    def _rows(self) -> Iterator[None]:
+        """Loop over the rows of a unit."""
+        axis, rows = self.layout.axes[1], self.layout.rows
+        if rows == 1:
+            yield
+            return
+        start = self.corner[axis]
+        with self.counted(start, self.apply("min", self.apply("add", start, rows), self.grid[axis])) as row:
+            self.corner[axis] = row
+            yield

@@ -1,0 +1,127 @@
+"""The CPU's code is vector code along memory, and compiles for other processors too."""
+
+import math
+import re
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+from lanewise.backends.cpu import compiler, device, jit
+
+METAL = """
+kernel void flat2(device const float* x, device float* y, uint2 at [[thread_position_in_grid]],
+                  uint2 size [[threads_per_grid]]) {
+    uint i = at.x * size.y + at.y;
+    y[i] = x[i] + 1;
+}
+kernel void flat3(device const float* x, device float* y, uint3 at [[thread_position_in_grid]],
+                  uint3 size [[threads_per_grid]]) {
+    uint i = (at.x * size.y + at.y) * size.z + at.z;
+    y[i] = x[i] + 1;
+}
+"""
+ARM = jit.Target("aarch64-unknown-linux-gnu", "generic", "+neon")
+
+
+def flat2(x, y):
+    i = lw.position().x * lw.grid_size().y + lw.position().y
+    y[i] = x[i] + 1
+
+
+def flat3(x, y):
+    at, size = lw.position(), lw.grid_size()
+    i = (at.x * size.y + at.y) * size.z + at.z
+    y[i] = x[i] + 1
+
+
+def swap_channels(x, y):
+    i = lw.position().x
+    y[i, 0], y[i, 1], y[i, 2] = x[i, 2], x[i, 1], x[i, 0]
+
+
+def grid_stride(x, y):
+    for i in range(lw.position().x, len(x), lw.grid_size().x):
+        y[i] = x[i]
+
+
+def everything(x, y):
+    i, t = lw.position().x, lw.local_position().x
+    tile, own = lw.shared(64, np.float32), lw.local(40, np.float16)
+    tile[t] = math.sin(x[i]) + lw.simd_shuffle(x[i], t * 3) + lw.fast_rsqrt(x[i])
+    lw.barrier()
+    for k in range(t % 40):
+        own[k] = tile[(t * k) % 64]
+        if own[k] > 3:
+            break
+    lw.atomic_add(y, i // (t + 1), own[0] + lw.simd_sum(tile[t]))
+
+
+def is_whole_vectors(text):
+    return re.search(r"load <\d+ x (float|i8)>", text) and not re.search("gather|scatter|lanes\\d+:", text)
+
+
+@pytest.fixture(autouse=True)
+def masked_vectors(monkeypatch):
+    """With AVX-512, even a partial gang needs no loop over its lanes."""
+    target = jit.Target("x86_64-unknown-linux-gnu", "skylake-avx512", "+sse2,+avx2,+avx512f,+avx512bw,+f16c")
+    monkeypatch.setattr(device, "current_target", lambda: target)
+
+
+@pytest.mark.parametrize("language", ["python", "metal"])
+@pytest.mark.parametrize(("function", "grid"), [(flat2, (100, 200)), (flat3, (20, 40, 80))])
+def test_column_major_kernels_run_along_memory(function, grid, language):
+    kernel = lw.kernel(function) if language == "python" else lw.compile_metal(METAL)[function.__name__]
+    x = np.zeros(math.prod(grid), np.float32)
+    assert is_whole_vectors(kernel.emit("llvm", x, x.copy(), grid=grid))
+    assert "check[" not in kernel.emit("ir", x, x.copy(), grid=grid)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_lanes_follow_the_contiguous_axis(order):
+    @lw.kernel
+    def double(x, y):
+        at = lw.position()
+        y[at.x, at.y] = 2 * x[at.x, at.y]
+
+    x = np.zeros((100, 200), np.float32, order)
+    assert is_whole_vectors(double.emit("llvm", x, x.copy(order), grid=x.shape))
+
+
+def test_a_loop_over_the_grid_stays_linear():
+    x = np.zeros(10_000, np.float32)
+    assert is_whole_vectors(lw.kernel(grid_stride).emit("llvm", x, x.copy(), grid=256))
+
+
+def test_a_pixels_channels_are_written_as_whole_vectors():
+    x = np.zeros((1000, 3), np.uint8)
+    text = lw.kernel(swap_channels).emit("llvm", x, x.copy(), grid=1000)
+    assert len(re.findall(r"store <32 x i8> %v\d+, ptr %v", text)) == 3 and "scatter" not in text
+
+
+def test_a_group_of_one_thread_is_scalar_code():
+    @lw.kernel
+    def rows(x, y):
+        row = lw.group_position().x
+        for k in range(x.shape[1]):
+            y[row] += x[row, k]
+
+    text = rows.emit("llvm", np.zeros((9, 500), np.float32), np.zeros(9, np.float32), groups=9, group=1)
+    assert "fadd float" in text and "x float>" not in text
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "options"),
+    [(flat2, 20_000, {"grid": (100, 200)}), (swap_channels, (99, 3), {}), (everything, 640, {"group": 64})],
+)
+def test_kernels_compile_for_aarch64(function, shape, options, monkeypatch):
+    objects = []
+
+    def emit(_, program, block, library, __):
+        objects.append(compiler.compile_kernel(program, block, library, ARM).code)
+        return real("asm", program, block, library, ARM)
+
+    real, x = compiler.emit, np.zeros(shape, np.float32)
+    monkeypatch.setattr(compiler, "emit", emit)
+    text = lw.kernel(function).emit("asm", x, x.copy(), **{"grid": len(x), **options})
+    assert re.search(r"\b[vq]\d+", text) and objects[0][18:20] == (183).to_bytes(2, "little")  # EM_AARCH64
