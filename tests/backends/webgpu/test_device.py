@@ -2,10 +2,12 @@
 
 import gc
 import os
+import re
 import subprocess
 import sys
 import textwrap
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -228,6 +230,12 @@ def test_a_driver_that_cuts_loops_short_is_refused_by_name(webgpu, monkeypatch):
     monkeypatch.setattr(adapters, "_COUNT", adapters._COUNT.replace("n < turns", "n < min(turns, 65535u)"))
     with pytest.raises(lw.DeviceError, match=r"llvmpipe.*Mesa.*refused.*65,535"):
         lw.device(device)
+
+
+def test_the_manuals_examples_run(webgpu, tmp_path):
+    page = (Path(__file__).parents[3] / "docs/webgpu.md").read_text(encoding="utf-8")
+    examples = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
+    assert "assert" in examples and run_script(tmp_path, examples) == ""
 
 
 def test_a_missing_extra_gives_the_install_command(tmp_path):
