@@ -216,3 +216,18 @@ def test_a_transpose_past_two_gibibytes(device):
     source[:] = np.arange(2000).reshape(2, 1000)
     transpose(source, result, grid=(1000, 2), device=device)
     assert np.array_equal(result, source.T)
+
+
+def test_a_warm_launch_on_buffers_notices_each_change_of_kind(device, doubler):
+    x, y = device.array(np.arange(16, dtype=np.int32)), device.zeros(16, np.int32)
+    for source, output in [(x, y), (y, y)] * 3:
+        doubler(source, output, grid=16)
+    with pytest.raises(lw.BufferAliasError):
+        doubler(y[:8], y[4:12], grid=8)
+    doubler(x, y, grid=16)
+    doubler(y, y, grid=16)
+    doubler(y[8:], x[:8], grid=8)
+    assert x.numpy().tolist() == [*range(64, 128, 8), *range(8, 16)]
+    with pytest.raises(lw.BoundsError):
+        doubler(x[:15], y, grid=16)
+        device.wait()

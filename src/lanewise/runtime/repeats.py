@@ -31,7 +31,7 @@ Prepare: TypeAlias = Callable[[Dispatch], Callable[[], None]]
 # Gives an argument's part of the launch block. None, or one of _MISFITS, means that it is of another kind.
 Taker: TypeAlias = Callable[[Any], "bytes | None"]
 
-_MISFITS = (Error, TypeError, ValueError, OverflowError, struct.error)
+_MISFITS = (Error, AttributeError, TypeError, ValueError, OverflowError, struct.error)
 _MAX_ROUTES = 16
 _MAX_REMEMBERED = 256
 _FORMATS = {"f4": "f", "f8": "d", "i2": "h", "u2": "H", "i4": "i", "u4": "I", "i8": "q", "u8": "Q"}
@@ -56,10 +56,9 @@ class _Repeater:
     def launch(self, /, *arguments: Any, **keywords: Any) -> None:
         if not plan.recording:
             for route in self._routes.values():
-                queue = route.find(arguments, keywords)
-                if queue is not None:
-                    return queue()
-        return self._fallback(*arguments, **keywords)
+                if route.run(arguments, keywords):
+                    return
+        self._fallback(*arguments, **keywords)
 
     def add(self, precedent: Precedent, device: Device, prepare: Prepare) -> None:
         keywords, kinds = precedent.keywords, tuple(each.kind for each in precedent.bound)
@@ -87,7 +86,10 @@ class _Route:
         self._asked = precedent.keywords.get("device")
         self._has_group = precedent.keywords.get("group") is not None
         self._named = [name for name in self._keywords if name not in OPTIONS]
-        self._kinds = [each.kind for each in precedent.bound]
+        self._arrays = {
+            n: each.kind for n, each in enumerate(precedent.bound) if isinstance(each.kind, Array)
+        }
+        self._distinct = [index for index, kind in self._arrays.items() if kind.same_as is None]
         self._group_memory = precedent.bound[len(self._binder.parameters) :]
         self._takers = [_taker(precedent, index, device) for index in range(len(self._binder.parameters))]
         self._is_plain = (
@@ -96,6 +98,7 @@ class _Route:
         self._variants: list[Variant] = []
         self._guarded_bits = 0
         self._admitted: dict[int, Variant] = {}
+        self._layouts: set[object] = set()
         self._queues: dict[bytes, Callable[[], None]] = {}
 
     def add(self, variant: Variant) -> None:
@@ -107,47 +110,61 @@ class _Route:
             self._guarded_bits, self._admitted = bits, {}
             self._variants = [*self._variants, variant]
 
-    def find(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> Callable[[], None] | None:
+    def run(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> bool:
+        """Queue a call if it is of this form and passes every check, and say whether it was."""
         if len(arguments) != self._positional or tuple(keywords) != self._keywords:
-            return None
+            return False
         get = keywords.get
         try:
             if get("device") != self._asked or (get("group") is not None) != self._has_group:
-                return None
+                return False
             if not self._is_plain:
                 arguments = self._arranged(arguments, keywords)
+            # Held until the launch is queued, in case another thread closes a buffer meanwhile.
+            arrays = {}
+            for index in self._distinct:
+                arrays[index] = arguments[index].bindable
             parts = [_header(get("grid"), get("groups"), get("group"), self._device.max_group_threads)]
             parts += map(operator.call, self._takers, arguments)
             block = b"".join(parts)  # type: ignore[arg-type]
             if self._is_current is not None and not self._is_current():
-                return None
-            return self._queues.get(block) or self._new_queue(block, arguments)
+                return False
+            queue = self._queues.get(block) or self._new_queue(block, arguments, arrays)
         except _MISFITS:
-            return None
+            return False
+        if queue is None:
+            return False
+        queue()
+        return True
 
     def _arranged(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> Sequence[Any]:
         if self._binder.group_memory(keywords.get("threadgroup_memory")) != self._group_memory:
             raise ValueError
         return self._binder.arrange(arguments, {name: keywords[name] for name in self._named})
 
-    def _new_queue(self, block: bytes, arguments: Sequence[Any]) -> Callable[[], None] | None:
+    def _new_queue(
+        self, block: bytes, arguments: Sequence[Any], arrays: dict[int, Any]
+    ) -> Callable[[], None] | None:
         variant = self._variant(block)
-        arrays: dict[int, Any] = {}
-        for index, kind in enumerate(self._kinds):
-            if isinstance(kind, Array):
-                array, parameter = arguments[index].storage(), self._binder.parameters[index]
-                if kind.same_as is None:
-                    arrays[index] = array
-                elif array.words != arrays[kind.same_as].words:
-                    return None
-                if parameter.kind != "any":
-                    pointers.check_array(parameter, array, kind.dtype, "")
-        if variant is None or not _are_apart(arrays, variant.compiled.written):
+        if variant is None:
+            return None
+        layout = (variant, *[arguments[index].storage().words for index in self._arrays])
+        if layout not in self._layouts and not self._allows(arguments, arrays, variant):
             return None
         if len(self._queues) >= _MAX_REMEMBERED:
-            self._queues, self._admitted = {}, {}
+            self._queues, self._admitted, self._layouts = {}, {}, set()
+        self._layouts.add(layout)
         queue = self._queues[block] = self._prepare(Dispatch(variant.executable, block, arrays))
         return queue
+
+    def _allows(self, arguments: Sequence[Any], arrays: dict[int, DeviceArray], variant: Variant) -> bool:
+        for index, kind in self._arrays.items():
+            array, parameter = arguments[index].storage(), self._binder.parameters[index]
+            if kind.same_as is not None and array.words != arrays[kind.same_as].words:
+                return False
+            if parameter.kind != "any":
+                pointers.check_array(parameter, array, kind.dtype, "")
+        return _are_apart(arrays, variant.compiled.written)
 
     def _variant(self, block: bytes) -> Variant | None:
         admitted, variants = self._admitted, self._variants
