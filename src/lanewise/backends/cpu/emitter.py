@@ -14,13 +14,14 @@ from lanewise.backends.cpu.text import METADATA, Operand, Text, number, spell, v
 from lanewise.ir import builtins
 from lanewise.ir.analysis import accesses, size
 from lanewise.ir.builtins import EXACT
-from lanewise.ir.nodes import Block, Function, Loop, Memory, Op, Parameter, Value, operations
+from lanewise.ir.nodes import Block, Constant, Function, Loop, Memory, Op, Parameter, Value, operations
 from lanewise.ir.passes.unroll import turns
 from lanewise.ir.signature import Signature
-from lanewise.ir.types import BOOL, I64, U64
+from lanewise.ir.types import BOOL, I64, U8, U64
 from lanewise.ir.uniformity import Uniformity
 
 _UNPOLLED_TURNS = 32
+_REGISTER_BYTES = 2048
 
 
 class Module:
@@ -68,6 +69,9 @@ class Module:
             body.places[memory] = Place(
                 f"%m{index}", limit, memory in streamed, bool(streamed) and memory.space == "device"
             )
+            if own and _fits_registers(memory, ops):
+                body.places[memory] = Place(body.stack(*_extent(memory, ops, self.width)), None)
+                continue
             parameters.append(f", ptr {'noalias' * (own or not publishes)} %m{index}")
             arguments.append(f", ptr {self._address(entry, memory, ops, signature)}")
         body.write()
@@ -91,11 +95,9 @@ class Module:
                 f'{name} = private constant [{len(memory.data)} x i8] c"{data}", align 64'
             )
             return name
-        # Idle lanes read and write back whatever lies up to a gang's length past either end.
-        reach = self.width * max(abs(getattr(op.attribute, "stride", 0)) for op in ops)
-        margin, length = (-(-count // 64) * 64 for count in (2 * reach, memory.size))
+        margin, length = _extent(memory, ops, self.width)
         start = self.scratch_size + margin
-        self.scratch_size = start + length + margin
+        self.scratch_size += length
         return text.at(text.let(f"load ptr, ptr {text.at('%worker', 8 * Worker.SCRATCH)}"), start)
 
     def callee(self, function: Function, wide: bool) -> str:
@@ -115,6 +117,19 @@ class Module:
             header = f"internal fastcc {returned} {name}({listed})"
             self.define(header, helper.text, "noinline")
         return self.callees[function, wide]
+
+
+def _extent(memory: Memory, ops: list[Op], width: int) -> tuple[int, int]:
+    """The margin on each side of a worker's own object, which idle lanes touch, and the size with both."""
+    assert isinstance(memory.size, int)
+    reach = width * max(abs(getattr(op.attribute, "stride", 0)) for op in ops)
+    margin, length = (-(-count // 64) * 64 for count in (2 * reach, memory.size))
+    return margin, length + 2 * margin
+
+
+def _fits_registers(memory: Memory, ops: list[Op]) -> bool:
+    small = isinstance(memory.size, int) and memory.size <= _REGISTER_BYTES
+    return small and all(isinstance(op.operands[1], Constant) for op in ops)
 
 
 def _structure(members: Sequence[str]) -> str:
@@ -190,6 +205,19 @@ class _Body(_Emitter):
         self.run()
         text.store(self.word(Worker.BUDGET), text.load(self.budget, I64))
         text.do(f"ret i64 {Status.DONE:d}")
+
+    def stack(self, margin: int, length: int) -> str:
+        """Cleared stack memory, whose last stores LLVM knows that nothing reads."""
+        start = self.text.variable(f"[{length} x i8]", 64)
+        self.text.intrinsic(
+            "memset.inline.p0.i64",
+            "void",
+            f"ptr {start}",
+            number(U8, 0),
+            number(I64, length),
+            number(BOOL, False),
+        )
+        return self.text.at(start, margin)
 
     def word(self, index: int) -> str:
         return self.text.at("%worker", 8 * index)

@@ -277,7 +277,7 @@ class Text:
             return self.instruction("and", left, self.instruction("sub", left, 1))
 
         def all_lanes(left: Operand) -> Operand:
-            first, step = self.instruction("sub", number(I64, self.width), left), min(self.width, 8)
+            first, step = self.instruction("sub", number(I64, self.width), left), min(self.width, 16)
             for offset in range(step):
                 one_lane(self.instruction("add", first, offset))
             return self.instruction("sub", left, step)
