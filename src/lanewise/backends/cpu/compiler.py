@@ -8,7 +8,7 @@ from lanewise.backends.cpu import abi, jit
 from lanewise.backends.cpu.emitter import Module
 from lanewise.backends.cpu.groups import GroupScheduler
 from lanewise.backends.cpu.induction import share_counters
-from lanewise.backends.cpu.layout import Layout, choose_layout
+from lanewise.backends.cpu.layout import Layout, choose_layout, is_large
 from lanewise.backends.cpu.linear import linearise
 from lanewise.backends.cpu.privatise import privatise
 from lanewise.backends.cpu.schedule import FreeScheduler
@@ -32,6 +32,7 @@ MAX_GROUP_MEMORY = 16 << 20
 # An output this large would push everything else out of the caches, and be gone itself before it is read.
 _STREAMED_BYTES = 16 << 20
 _LIBRARY_COST = 30
+_GANG_BUDGET = 1500
 
 
 @dataclass(frozen=True)
@@ -102,8 +103,9 @@ def _lower(program: Program, speculation: Speculation, library: Library, target:
     if layout.group:
         function = verified(lockstep(thread))
         function = promote(GroupScheduler(layout, speculation, function).schedule(function))
-        # With the gang's number known, tests of the local position fold away.
-        function = unroll(function)
+        # With the gang's number known, tests of the local position fold away, and LLVM can
+        # interleave the gangs. Only a large launch repays the time that much more code takes to compile.
+        function = unroll(function, _GANG_BUDGET) if is_large(speculation) else unroll(function)
     else:
         function = FreeScheduler(layout, speculation).schedule(thread)
     function = linearise(privatise(function, speculation), layout.width)

@@ -86,6 +86,10 @@ def choose_layout(function: Function, speculation: Speculation, vector_bytes: in
     return Layout(width, axes, len(grid), group)
 
 
+def is_large(speculation: Speculation) -> bool:
+    return speculation.decide(_LARGE, speculation.threads())
+
+
 def _free_width(function: Function, speculation: Speculation, vector_bytes: int) -> int:
     """Two vectors of floats hide most latency. Four pay on a long chain, if the registers can hold them."""
     loops = [statement for statement in walk(function.body) if isinstance(statement, Loop)]
@@ -95,5 +99,5 @@ def _free_width(function: Function, speculation: Speculation, vector_bytes: int)
     else:
         slow = sum(in_library(op) + 2 * (op.name == "atomic") for op in operations(function.body))
         # Twice the code takes twice as long to compile, which only a large launch repays.
-        is_chain = 2 <= slow <= 8 and speculation.decide(_LARGE, speculation.threads())
+        is_chain = 2 <= slow <= 8 and is_large(speculation)
     return vector_bytes if is_chain else vector_bytes // 2

@@ -16,10 +16,10 @@ _MAX_TURNS = 64
 _FEW_TURNS = 4
 
 
-def unroll(function: Function) -> Function:
-    """Gives the same function back if there is nothing to unroll."""
+def unroll(function: Function, budget: int = _BUDGET) -> Function:
+    """A loop may grow to `budget` statements. Gives the same function back if none is unrolled."""
     loops = (statement for statement in walk(function.body) if isinstance(statement, Loop))
-    chosen = {loop: count for loop in loops if (count := _worthwhile_turns(loop)) is not None}
+    chosen = {loop: count for loop in loops if (count := _worthwhile_turns(loop, budget)) is not None}
     return _Unroller(chosen).run(function) if chosen else function
 
 
@@ -62,7 +62,7 @@ def turns(loop: Loop, limit: int) -> int | None:
     return None
 
 
-def _worthwhile_turns(loop: Loop) -> int | None:
+def _worthwhile_turns(loop: Loop, budget: int) -> int | None:
     inner = [statement for statement in walk(loop.body) if isinstance(statement, Loop)]
     indexes_locals = any(
         memory.space == "thread"
@@ -74,7 +74,7 @@ def _worthwhile_turns(loop: Loop) -> int | None:
     if inner and not indexes_locals:
         return None  # If the inner loops unroll, this one gets its chance in the next round.
     length = size(loop.body) + sum(size(each.body) * (turns(each, _MAX_TURNS) or 0) for each in inner)
-    affordable = (_BUDGET_FOR_LOCALS if indexes_locals else _BUDGET) // length
+    affordable = (_BUDGET_FOR_LOCALS if indexes_locals else budget) // length
     return turns(loop, min(_MAX_TURNS, max(affordable, _FEW_TURNS if length <= _BUDGET else 1)))
 
 
