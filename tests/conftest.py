@@ -69,7 +69,13 @@ def webgpu():
 @pytest.fixture(scope="session", params=DEVICES + ["cuda-reversed"] * HAS_STAND_IN)
 def device(request):
     """Each device in turn. The CUDA stand-in comes twice, with its threads in each order."""
-    name, _, order = request.param.partition("-")
-    found = open_device("cpu") if name == "cpu" else request.getfixturevalue(name)
-    with stand_in.reversed_threads() if order else contextlib.nullcontext():
-        yield found
+    name = request.param.removesuffix("-reversed")
+    return open_device("cpu") if name == "cpu" else request.getfixturevalue(name)
+
+
+@pytest.fixture(autouse=True)
+def thread_order(request):
+    call = getattr(request.node, "callspec", None)
+    is_reversed = call is not None and call.params.get("device") == "cuda-reversed"
+    with stand_in.reversed_threads() if is_reversed else contextlib.nullcontext():
+        yield

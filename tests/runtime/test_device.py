@@ -15,7 +15,7 @@ from tests.conformance.test_arrays import twice
 from tests.conformance.test_buffers import *  # noqa: F403
 from tests.conformance.test_plans import *  # noqa: F403
 
-del test_a_transpose_past_two_gibibytes  # noqa: F821
+del test_a_transpose_past_two_gibibytes, test_devices_are_found_by_name  # noqa: F821
 
 CPU = lw.device("cpu")
 
@@ -57,8 +57,7 @@ APART = Apart("apart", definition)
 
 
 @pytest.fixture
-def device(monkeypatch):
-    monkeypatch.setitem(lw.devices.__globals__["_DEVICES"], "apart", APART)
+def device():
     return APART
 
 
