@@ -29,7 +29,7 @@ gpu-check: export PYTHONPATH := $(CURDIR)/src$(if $(PYTHONPATH),:$(PYTHONPATH))
 gpu-check: export PYTHONUNBUFFERED := 1
 gpu-check: export LANEWISE_TEST_DEVICES := cuda
 gpu-check:
-	timeout 20 $(PYTHON) -c "import lanewise; print(lanewise.device('cuda').properties())"
+	timeout 20 $(PYTHON) -c "import lanewise, sys; sys.tracebacklimit = 0; print(lanewise.device('cuda').properties())"
 	timeout 270 $(PYTHON) -m pytest -q -n auto --maxprocesses 8 tests/backends/cuda tests/conformance $(ARGS); \
 	tests=$$?; timeout 170 $(PYTHON) -m benchmarks gpu && exit $$tests
 

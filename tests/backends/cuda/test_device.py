@@ -1,5 +1,6 @@
 """The CUDA device. Tests that take `calls` watch the stand-in; the rest run on any driver."""
 
+import contextlib
 import gc
 import os
 import pickle
@@ -197,6 +198,25 @@ def test_a_fault_on_host_arrays_goes_to_its_own_caller(cuda):
 
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(faults, range(8))) == [0, 20] * 4
+
+
+def test_threads_may_launch_record_and_close_at_once(cuda):
+    inputs = [cuda.full(64, 1, np.float32)]
+
+    def work(number):
+        result = cuda.zeros(64, np.float32)
+        for _ in range(30):
+            old, inputs[0] = inputs[0], cuda.full(64, 1, np.float32)
+            old.close()
+            with contextlib.suppress(lw.ClosedError):
+                scale(0.0, inputs[0], result, grid=64)
+            with cuda.record() as plan:
+                scale(float(number), cuda.full(64, 1, np.float32), result, grid=64)
+            plan.run()
+        return set(result.numpy().tolist())
+
+    with ThreadPoolExecutor(16) as pool:
+        assert list(pool.map(work, range(16))) == [{number} for number in range(16)]
 
 
 def test_cubins_come_from_the_disk_cache(cuda, monkeypatch):

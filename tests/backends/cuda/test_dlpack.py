@@ -88,7 +88,7 @@ def test_memory_is_not_freed_under_a_consumers_work(cuda):
     tensor.storage = None
     cuda.wait()
     with tensor.context:
-        tensor.call(tensor.api.cuStreamSynchronize, tensor.stream)
+        assert tensor.api.cuStreamSynchronize(tensor.stream)[0].name == "CUDA_SUCCESS"
 
 
 def test_a_tensor_is_an_argument_and_the_call_returns_when_done(cuda):

@@ -21,7 +21,7 @@ def launch(gpu, text, name, blocks, threads, *arguments):
     ]
     places = (ctypes.c_void_p * len(values))(*(each.ctypes.data for each in values))
     with gpu._context:
-        module = call(driver.cuModuleLoadData, nvrtc.compile_text(text, name, "sm_90"))
+        module = call(driver.cuModuleLoadData, nvrtc.compile_text(text, name, gpu._target))
         function = call(driver.cuModuleGetFunction, module, name.encode())
         sizes = (*blocks, 1, 1)[:3] + (*threads, 1, 1)[:3]
         (status,) = driver.cuLaunchKernel(function, *sizes, 0, gpu.stream, ctypes.addressof(places), 0)
