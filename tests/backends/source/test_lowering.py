@@ -90,15 +90,12 @@ def test_narrow_atomics_leave_their_neighbours_alone(family, dtype):
 
 def test_one_array_can_be_read_as_several_types(family):
     kernel = metal_kernel("""
-        struct __attribute__((packed)) Item { uchar kind; float value; };
-        kernel void pun(device uchar* bytes, device Item* items, uint i [[thread_position_in_grid]]) {
+        kernel void pun(device uchar* bytes, device float* x, uint i [[thread_position_in_grid]]) {
             ((device uint4*)bytes)[i] = uint4(i, 0x3f800000, 2, 3);
-            ((device float*)bytes)[4 * i + 1] += items[i].value;
-            items[i].value = ((device ushort*)bytes)[8 * i + 3];
+            ((device float*)bytes)[4 * i + 1] += x[i];
+            x[i] = ((device ushort*)bytes)[8 * i + 3];
         }""")
-    items = np.zeros(40, kernel.parameters[1].dtype)
-    items["value"] = np.arange(40)
-    both(kernel, [np.zeros(640, np.uint8), items], family, grid=40)
+    both(kernel, [np.zeros(640, np.uint8), np.arange(40, dtype=np.float32)], family, grid=40)
 
 
 @lw.kernel

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
+from lanewise.backends.source.arithmetic import everywhere
 from lanewise.ir import builtins
 from lanewise.ir.algebra import trailing_zeros
 from lanewise.ir.analysis import alignments
@@ -111,7 +113,7 @@ class _Aligner(Rewriter):
 
 def index_accesses(function: Function, elements: dict[Memory, Type]) -> Function:
     """Make an access to an object's own kind of element `Indexed`, if its offset is plainly a multiple."""
-    return _Indexer(elements).run(function)
+    return everywhere(function, partial(_Indexer, elements))
 
 
 class _Indexer(Rewriter):

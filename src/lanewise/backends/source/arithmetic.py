@@ -17,7 +17,7 @@ from lanewise.ir.types import I32, U32, Type
 
 
 def everywhere(function: Function, rewriter: Callable[[], Rewriter]) -> Function:
-    """Run a new rewriter on a function, and another on each function that it calls."""
+    """Run a new rewriter on a function, and another on each that it calls. Dead values are dropped."""
 
     @cache
     def rewritten(each: Function) -> Function:

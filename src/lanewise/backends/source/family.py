@@ -10,14 +10,13 @@ from typing import ClassVar
 import numpy as np
 
 from lanewise.backends.source.addresses import Indexed, index_accesses
-from lanewise.backends.source.arithmetic import define_arithmetic, everywhere
+from lanewise.backends.source.arithmetic import define_arithmetic
 from lanewise.backends.source.lowering import Lowered
 from lanewise.backends.source.printer import Printer, round_up, size_of, unwrapped
 from lanewise.ir import builtins
 from lanewise.ir.analysis import accesses
 from lanewise.ir.builtins import EXACT
 from lanewise.ir.nodes import Constant, Function, Memory, Op, Parameter, Value, reachable
-from lanewise.ir.passes.rewriter import Rewriter
 from lanewise.ir.types import BOOL, F32, U8, U32, U64, Type
 
 _WRAPPING = {"add": "+", "sub": "-", "mul": "*", "shl": "<<"}
@@ -50,8 +49,7 @@ class FamilyPrinter(Printer):
         self.punned = {memory for memory, types in used.items() if types != {self.elements[memory]}}
         # Only the helpers that the kernel uses are printed, each once.
         self.helpers: dict[str, None] = {}
-        function = everywhere(define_arithmetic(function), Rewriter)
-        super().__init__(lowered, everywhere(index_accesses(function, self.elements), Rewriter))
+        super().__init__(lowered, index_accesses(define_arithmetic(function), self.elements))
 
     def _element(self, memory: Memory, types: set[Type]) -> Type:
         type = next(iter(types)) if len(types) == 1 else U8

@@ -35,6 +35,7 @@ from lanewise.ir.nodes import (
     Statement,
     Undefined,
     Value,
+    incoming,
     reachable,
     uses,
     walk,
@@ -236,8 +237,12 @@ class Printer(ABC):
             self.define(result, text)
 
     def _construct(self, construct: Construct, tail: frozenset[Label]) -> None:
+        carried = _carried_out(construct) if isinstance(construct, Loop) else {}
         for parameter in construct.end.parameters:
-            self._variable(parameter, Undefined(parameter.type))
+            if parameter in carried:
+                self._texts[parameter] = self.text(carried[parameter])
+            else:
+                self._variable(parameter, Undefined(parameter.type))
         if isinstance(construct, Loop):
             for parameter, value in zip(construct.head.parameters, construct.initial, strict=True):
                 self._variable(parameter, value)
@@ -301,7 +306,7 @@ class Printer(ABC):
         pairs = [
             (parameter, value)
             for parameter, value in zip(label.parameters, values, strict=True)
-            if value is not parameter and not isinstance(value, Undefined)
+            if self._texts.get(value) != self.text(parameter) and not isinstance(value, Undefined)
         ]
         texts, changed = [], set[Value]()
         for parameter, value in pairs:
@@ -371,6 +376,13 @@ def _single_uses(function: Function) -> list[Value]:
 
     visit(function.body, set())
     return found
+
+
+def _carried_out(loop: Loop) -> dict[Value, Value]:
+    """The results that are always one of the loop's own variables. A copy would cost time in each turn."""
+    sources = incoming(loop.body)
+    given = {result: set(sources.get(result, ())) for result in loop.end.parameters}
+    return {result: own for result in given for own in loop.head.parameters if given[result] == {own}}
 
 
 def _is_beside(value: Value, user: Statement) -> bool:
