@@ -14,7 +14,7 @@ from lanewise.backends.webgpu.passes.floats import hidden
 from lanewise.ir.builder import Builder
 from lanewise.ir.nodes import Constant, Function, Label, Op, Parameter, Value
 from lanewise.ir.passes.inline import inline
-from lanewise.ir.types import F32, F64
+from lanewise.ir.types import F32, F64, Type
 
 _PRECISE = "precise"
 _ARITHMETIC = frozenset({"add", "sub", "mul", "div", "fma", "sqrt"})
@@ -69,14 +69,10 @@ class Protector(Legaliser):
             return self.apply(op.name, operands[0], hidden(self, operands[1]))
         if op.name != "fma":
             return self.step(op.name, *operands)
-        a, b, c = operands
         if op.attribute != _PRECISE or self.capabilities.fused_fma:
             # A chain of these is where speed counts most, and has nothing to regroup.
             return self.apply("fma", *(v if _is_made_by(v, "fma") else self.shielded(v) for v in operands))
-        # A step of a polynomial, or a rounding to a whole number, does not mind being rounded twice.
-        if isinstance(c, Constant) and not _is_made_by(a, "neg"):
-            return self.step("add", self.step("mul", a, b), c)
-        return self.compensated(a, b, c)
+        return self.call(_compensated_fma(operands[0].type), *operands)
 
     def shielded(self, value: Value) -> Value:
         if isinstance(value, Constant):
@@ -109,6 +105,14 @@ class Protector(Legaliser):
         size = self.apply("abs", correction)
         matters = self.apply("and", self.apply("gt", size, 0), self.apply("lt", size, math.inf))
         return self.select(matters, step("add", total, correction), total)
+
+
+@cache
+def _compensated_fma(type: Type) -> Function:
+    builder, parameters = Protector(Capabilities()), [Value(type) for _ in range(3)]
+    builder.end = Label.of([type])
+    builder.jump(builder.end, builder.compensated(*parameters))
+    return builder.finish(f"fma_{type}", parameters)
 
 
 def _is_made_by(value: Value, name: str) -> bool:
