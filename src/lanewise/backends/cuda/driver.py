@@ -94,7 +94,7 @@ class Context:
         api.cuCtxPopCurrent()
 
     def attribute(self, name: str) -> int:
-        which = api.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+        which = getattr(api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(call(api.cuDeviceGetAttribute, which, self.device))
 
     def event(self) -> Any:
