@@ -93,3 +93,16 @@ def test_assert(device):
     kernel(source, defines={"NDEBUG": 1})(4, grid=1, device=device)
     with pytest.raises(AssertionError, match=r"assert\(n < 4\)"):
         kernel(source)(4, grid=1, device=device)
+
+
+def test_the_fields_of_a_packed_struct_need_no_alignment(device):
+    bump = lw.compile_metal("""
+        struct __attribute__((packed)) Item { uchar kind; float value; short pair[2]; };
+        kernel void bump(device Item* items, uint i [[thread_position_in_grid]]) {
+            items[i].value += i;
+            items[i].pair[i % 2] = 7;
+        }""")["bump"]
+    items = np.zeros(5, bump.parameters[0].dtype)
+    bump(items, grid=5, device=device)
+    assert items.itemsize == 9 and items["value"].tolist() == [0, 1, 2, 3, 4]
+    assert items["pair"].tolist() == [[7, 0], [0, 7], [7, 0], [0, 7], [7, 0]] and not items["kind"].any()

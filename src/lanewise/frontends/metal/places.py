@@ -72,7 +72,8 @@ def load(context: Context, place: Operand) -> Held:
             parts: list[Value] = []
             for offset, element, width, alignment in place.type.runs:
                 at = builder.apply("add", place.offset, offset) if offset else place.offset
-                parts += builder.load(place.memory, at, element, width, align=alignment, checked=place.inside)
+                align = min(alignment, place.alignment)
+                parts += builder.load(place.memory, at, element, width, align=align, checked=place.inside)
             return Held(place.type, tuple(parts))
         case Swizzle(type, vector, indices):
             if len(indices) == 1:
@@ -112,9 +113,8 @@ def store(context: Context, place: Place, value: Held) -> None:
             for offset, element, width, alignment in place.type.runs:
                 stop = start + (2 if element is Type.POINTER else width)
                 at = builder.apply("add", place.offset, offset) if offset else place.offset
-                builder.store(
-                    place.memory, at, value.parts[start:stop], align=alignment, checked=place.inside
-                )
+                align = min(alignment, place.alignment)
+                builder.store(place.memory, at, value.parts[start:stop], align=align, checked=place.inside)
                 start = stop
         case Swizzle(_, vector, indices, refusal):
             if refusal:
@@ -179,7 +179,10 @@ def pointed_to(pointer: Held, type: MetalType) -> Stored:
 
 
 def _at(context: Context, place: Stored, type: MetalType, offset: Value | int, inside: bool) -> Stored:
-    return Stored(type, place.memory, context.builder.apply("add", place.offset, offset), inside)
+    alignment = min(place.alignment, place.type.alignment)
+    if isinstance(offset, int) and offset:
+        alignment = min(alignment, offset & -offset)
+    return Stored(type, place.memory, context.builder.apply("add", place.offset, offset), inside, alignment)
 
 
 def component(context: Context, place: Place, index: int) -> Place:

@@ -45,12 +45,16 @@ class Cells:
 
 @dataclass(slots=True)
 class Stored:
-    """An object in memory. It is `inside` if it is sure to lie within that memory."""
+    """An object in memory. It is `inside` if it is sure to lie within that memory.
+
+    A part of a packed struct is sure of no more than `alignment`, whatever its own type asks for.
+    """
 
     type: MetalType
     memory: Value
     offset: Value
     inside: bool = False
+    alignment: int = 64
 
 
 @dataclass(slots=True)
