@@ -72,7 +72,7 @@ class Protector(Legaliser):
         if op.attribute != _PRECISE or self.capabilities.fused_fma:
             # A chain of these is where speed counts most, and has nothing to regroup.
             return self.apply("fma", *(v if _is_made_by(v, "fma") else self.shielded(v) for v in operands))
-        return self.call(_compensated_fma(operands[0].type), *operands)
+        return self.call(_compensated_fma(operands[0].type), *operands)[0]
 
     def shielded(self, value: Value) -> Value:
         if isinstance(value, Constant):
