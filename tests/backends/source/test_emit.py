@@ -50,11 +50,6 @@ def test_metal_says_how_to_launch_it():
     assert "//     x.stride0 == 4\n" in text and "//     grid.x <= y.shape0\n" in text
 
 
-def test_metal_refuses_float64_at_its_line():
-    with pytest.raises(lw.LimitError, match=r"(?s)'step' needs float64, which Metal .*y\[i\] \+= x\[i\]"):
-        step.emit("metal", 0.1, np.ones(9), np.ones(9))
-
-
 def test_metal_refuses_wide_atomics_at_their_line():
     @lw.kernel
     def count(total):

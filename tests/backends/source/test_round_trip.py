@@ -1,7 +1,6 @@
 """Emitted MSL compiles back, and gives what the kernel that it came from gives."""
 
 import ast
-import itertools
 import os
 import re
 
@@ -33,21 +32,10 @@ def test_the_text_alone_is_enough_to_launch_it():
     np.testing.assert_array_equal(y, expected)
 
 
-def cases(make):
-    """The generated kernels that Metal can hold: a few promote their way to float64."""
-    for seed in itertools.count():
-        case = make(seed).case()
-        try:
-            case.kernel().emit("metal", *case.copies(), grid=case.grid, group=case.group)
-        except lw.LimitError as error:
-            assert "which Metal does not have" in str(error)
-        else:
-            yield seed, case
-
-
 @pytest.mark.parametrize("make", [Generator, lambda seed: GroupGenerator(seed, 32)], ids=["alone", "groups"])
 def test_generated_python(make):
-    for _, (seed, case) in zip(SEEDS, cases(make), strict=False):
+    for seed in SEEDS:
+        case = make(seed).case()
         kernel = case.kernel()
         generated.check(kernel, case, THROUGH_METAL)
         generated.check(kernel, case.varied(seed), THROUGH_METAL)
@@ -65,3 +53,19 @@ def test_generated_metal(seed):
     kernel(inputs, expected, grid=70)
     kernel(inputs, found, grid=70, device=THROUGH_METAL)
     np.testing.assert_array_equal(found, expected)
+
+
+def test_float64_is_computed_exactly_in_integers():
+    @lw.kernel
+    def mix(scale, x, y, out):
+        i = lw.position().x
+        y[i] = np.sqrt(abs(x[i])) * scale + i / 7 if x[i] < 0.5 else min(-x[i], np.floor(x[i] * 9))
+        out[i] = np.float32(lw.simd_max(x[i])) + int(x[i] * 100) + np.float32(np.sin(x[i]))
+
+    x = np.random.default_rng(0).normal(size=64)
+    found, expected = ((np.zeros(64), np.zeros(64, np.float32)) for _ in range(2))
+    mix(0.1, x, *expected, grid=64)
+    mix(0.1, x, *found, grid=64, device=THROUGH_METAL)
+    assert "double" not in mix.emit("metal", 0.1, x, *found)
+    np.testing.assert_array_equal(found[0], expected[0])
+    np.testing.assert_array_equal(found[1], expected[1])

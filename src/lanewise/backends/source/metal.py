@@ -15,6 +15,7 @@ from lanewise.backends.source.family import FamilyPrinter
 from lanewise.backends.source.lowering import lower
 from lanewise.backends.source.names import comment
 from lanewise.backends.source.placement import Hardware
+from lanewise.backends.source.soften import soften
 from lanewise.errors import LimitError
 from lanewise.ir import builtins
 from lanewise.ir.nodes import (
@@ -27,13 +28,11 @@ from lanewise.ir.nodes import (
     Value,
     operations,
     reachable,
-    uses,
-    walk,
 )
 from lanewise.ir.passes.expand import Library
 from lanewise.ir.passes.rewriter import Rewriter
 from lanewise.ir.signature import Array
-from lanewise.ir.types import BF16, BOOL, F16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, Type, type_of
+from lanewise.ir.types import BF16, BOOL, F16, F32, I8, I16, I32, I64, U8, U16, U32, U64, Type, type_of
 
 HARDWARE = Hardware(
     name="Metal",
@@ -99,7 +98,7 @@ def generate(program: Program, block: bytes, library: Library, *, general: bool 
             f"{_MAX_BUFFERS - 2}. Put some of them together in one array."
         )
     function = expand_atomics(lowered.function, _has_atomic, lambda _: None)
-    function = align_accesses(_Cooperation().run(function), 1, lambda *_: True)
+    function = align_accesses(soften(_Cooperation().run(function)), 1, lambda *_: True)
     return _Printer(lowered, function).kernel()
 
 
@@ -114,21 +113,12 @@ def _has_atomic(operator: str, type: Type, memory: Memory) -> bool:
 
 
 def _refuse_missing(function: Function) -> None:
-    for statement in walk(function.body):
-        results = statement.results if isinstance(statement, Op) else ()
-        if any(value.type is F64 for value in (*uses(statement), *results)):
-            missing = "float64"
-            remedy = (
-                "Use float32 arrays, and cast Python numbers that differ between threads, as in np.float32(i)"
+    for op in operations(function.body):
+        if op.name == "atomic" and op.results[0].type.size == 8:
+            raise LimitError(
+                f"kernel '{function.name}' needs 64-bit atomics, which Metal does not have. "
+                f"Use an array of 32-bit numbers\n  at {op.location}"
             )
-        elif isinstance(statement, Op) and statement.name == "atomic" and results[0].type.size == 8:
-            missing, remedy = "64-bit atomics", "Use an array of 32-bit numbers"
-        else:
-            continue
-        raise LimitError(
-            f"kernel '{function.name}' needs {missing}, which Metal does not have. "
-            f"{remedy}\n  at {statement.location}"
-        )
 
 
 class _Cooperation(Rewriter):

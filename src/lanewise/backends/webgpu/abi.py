@@ -17,6 +17,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from lanewise.backends.source.abi import SourceKernel
+from lanewise.errors import LimitError
+from lanewise.ir.nodes import Location
 
 PARAMETERS, REPORT, FIRST_ARRAY = 0, 1, 2
 PARAMETER_ALIGNMENT = 16
@@ -66,3 +68,10 @@ def bound_range(offset: int, size: int, capabilities: Capabilities) -> tuple[int
 def all_writable(text: str) -> str:
     """The same shader with every array bound read_write, for a launch that reads and writes one buffer."""
     return text.replace(READ, READ_WRITE)
+
+
+def lacking(need: str, feature: str, remedy: str, location: Location) -> LimitError:
+    return LimitError(
+        f"the kernel uses {need}, and this WebGPU adapter lacks the feature '{feature}'; "
+        f"{remedy}, or run it on another device\n  at {location}"
+    )

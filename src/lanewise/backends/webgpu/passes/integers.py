@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lanewise.backends.webgpu.passes.base import Legaliser
+from lanewise.backends.source.legaliser import Legaliser
 from lanewise.ir.builder import Builder
 from lanewise.ir.nodes import Constant, Op, Value
 from lanewise.ir.types import U32, Type

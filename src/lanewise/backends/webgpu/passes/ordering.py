@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lanewise.backends.webgpu.passes.base import HIDDEN_ZERO
+from lanewise.backends.source.legaliser import HIDDEN_ZERO
 from lanewise.backends.webgpu.passes.views import View
 from lanewise.ir import builtins
 from lanewise.ir.nodes import Constant, Function, Memory, Op, Value, Variable

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from lanewise.backends.webgpu import emulation
-from lanewise.backends.webgpu.passes.base import Legaliser, routine
+from lanewise.backends.source import emulation
+from lanewise.backends.source.legaliser import Legaliser, routine
 from lanewise.backends.webgpu.passes.integers import IntegerLegaliser, high_product
 from lanewise.ir import builtins
 from lanewise.ir.nodes import Constant, Function, Label, Op, Parameter, Undefined, Value

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from lanewise.backends.source.arithmetic import define_arithmetic
+from lanewise.backends.source.floats import FloatLegaliser
+from lanewise.backends.source.legaliser import Legaliser, types_in
 from lanewise.backends.source.lowering import Lowered
+from lanewise.backends.source.soften import Softener
 from lanewise.backends.webgpu.abi import Capabilities
-from lanewise.backends.webgpu.passes.base import Legaliser, types_in
-from lanewise.backends.webgpu.passes.floats import FloatLegaliser
 from lanewise.backends.webgpu.passes.integers import IntegerLegaliser
 from lanewise.backends.webgpu.passes.ordering import chain_fences, hold_votes
 from lanewise.backends.webgpu.passes.pairs import WIDE, PairSplitter
 from lanewise.backends.webgpu.passes.precise import Protector
 from lanewise.backends.webgpu.passes.simd import NEEDS_SUBGROUPS, SimdLegaliser
-from lanewise.backends.webgpu.passes.soften import Softener
 from lanewise.backends.webgpu.passes.views import View, Views
 from lanewise.backends.webgpu.passes.widen import SMALL, Widener
 from lanewise.backends.webgpu.passes.words import WordAddresser
@@ -42,7 +42,8 @@ def legalise(
 def _legalise_values(function: Function, capabilities: Capabilities) -> Function:
     types = types_in(function)
     if types & {F32, F64}:
-        function = FloatLegaliser(capabilities).run(define_arithmetic(Protector(capabilities).run(function)))
+        floats = FloatLegaliser(float64=capabilities.float64, int64=capabilities.int64)
+        function = floats.run(define_arithmetic(Protector(capabilities).run(function)))
     else:
         function = define_arithmetic(function)
     if F64 in types and not capabilities.float64:

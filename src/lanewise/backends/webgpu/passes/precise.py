@@ -8,9 +8,9 @@ from __future__ import annotations
 import math
 from functools import cache
 
+from lanewise.backends.source.floats import hidden
+from lanewise.backends.source.legaliser import Legaliser
 from lanewise.backends.webgpu.abi import Capabilities
-from lanewise.backends.webgpu.passes.base import Legaliser
-from lanewise.backends.webgpu.passes.floats import hidden
 from lanewise.ir.builder import Builder
 from lanewise.ir.nodes import Constant, Function, Label, Op, Parameter, Value
 from lanewise.ir.passes.inline import inline

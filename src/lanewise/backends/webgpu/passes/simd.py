@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from functools import reduce
 
-from lanewise.backends.webgpu.abi import Capabilities
-from lanewise.backends.webgpu.passes.base import Legaliser, lacking
-from lanewise.backends.webgpu.passes.floats import is_nan
+from lanewise.backends.source.floats import is_nan
+from lanewise.backends.source.legaliser import Legaliser
+from lanewise.backends.webgpu.abi import Capabilities, lacking
 from lanewise.ir import builtins
 from lanewise.ir.evaluate import identity
 from lanewise.ir.nodes import TRUE, Constant, Label, Loop, Op, Value

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lanewise.backends.webgpu.passes.base import Legaliser
+from lanewise.backends.source.legaliser import Legaliser
 from lanewise.ir import builtins
 from lanewise.ir.algebra import holds
 from lanewise.ir.builtins import EXACT

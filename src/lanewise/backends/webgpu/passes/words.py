@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import reduce
 
-from lanewise.backends.webgpu.abi import WORD, Capabilities
-from lanewise.backends.webgpu.passes.base import Legaliser, lacking
+from lanewise.backends.source.legaliser import Legaliser
+from lanewise.backends.webgpu.abi import WORD, Capabilities, lacking
 from lanewise.backends.webgpu.passes.views import FLOAT_ATOMICS, Views
 from lanewise.errors import LimitError
 from lanewise.ir import builtins

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 
-from lanewise.backends.webgpu import emulation
-from lanewise.backends.webgpu.abi import Capabilities
-from lanewise.backends.webgpu.passes.base import HIDDEN_ZERO, Legaliser, routine
+from lanewise.backends.source import emulation
+from lanewise.backends.source.legaliser import HIDDEN_ZERO, Legaliser, routine
 from lanewise.ir.builder import Builder
 from lanewise.ir.nodes import FALSE, Constant, Op, Value
 from lanewise.ir.types import F32, F64, I32, I64, U32, U64, Type
@@ -30,9 +29,11 @@ def is_nan(builder: Builder, value: Value) -> Value:
 class FloatLegaliser(Legaliser):
     """Runs after `define_arithmetic`. Leaves only arithmetic, rounding, and casts that no driver spoils."""
 
-    def __init__(self, capabilities: Capabilities) -> None:
+    def __init__(self, *, float64: bool, int64: bool) -> None:
+        """`float64` and `int64` say whether the device has those types."""
         super().__init__()
-        self.capabilities = capabilities
+        self.float64 = float64
+        self.int64 = int64
 
     def legal(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
         if op.name == "cast":
@@ -105,10 +106,10 @@ class FloatLegaliser(Legaliser):
     def converted(self, value: Value, type: Type) -> Value | None:
         source = value.type
         if source.is_float and type.is_float:
-            return self.resized(value) if self.capabilities.float64 else None
+            return self.resized(value) if self.float64 else None
         if source.is_float:
             return self.to_integer(value, type)
-        if type is F32 and source.size == 8 and not self.capabilities.int64:
+        if type is F32 and source.size == 8 and not self.int64:
             return self.bitcast(self.call(routine(emulation.float32_of_integer, source), value)[0], F32)
         return None
 
@@ -127,9 +128,9 @@ class FloatLegaliser(Legaliser):
     def to_integer(self, value: Value, type: Type) -> Value:
         source = value.type
         wide = type if type.size >= 4 else I32
-        if source is F64 and not self.capabilities.float64:
+        if source is F64 and not self.float64:
             whole = self.call(routine(emulation.integer_of_float64, U64), self.bitcast(value, U64))[0]
-        elif wide.size == 8 and not self.capabilities.int64:
+        elif wide.size == 8 and not self.int64:
             whole = self.call(routine(emulation.integer_of_float32, U32), self.bitcast(value, U32))[0]
         else:
             whole = self.cast(value, wide)

@@ -1,4 +1,4 @@
-"""What the legalising passes share."""
+"""The base of the passes that replace what a language or an adapter lacks."""
 
 from __future__ import annotations
 
@@ -8,13 +8,11 @@ from functools import cache
 from typing import Any
 
 from lanewise.backends.source.arithmetic import define_arithmetic
-from lanewise.errors import LimitError
 from lanewise.frontends.python import translate_function
 from lanewise.ir import builtins
 from lanewise.ir.nodes import (
     Constant,
     Function,
-    Location,
     Op,
     Parameter,
     Undefined,
@@ -93,10 +91,3 @@ def types_in(function: Function) -> set[Type]:
             if isinstance(statement, Op):
                 found.update(value.type for value in statement.results)
     return found
-
-
-def lacking(need: str, feature: str, remedy: str, location: Location) -> LimitError:
-    return LimitError(
-        f"the kernel uses {need}, and this WebGPU adapter lacks the feature '{feature}'; "
-        f"{remedy}, or run it on another device\n  at {location}"
-    )

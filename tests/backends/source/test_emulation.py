@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.backends.webgpu import emulation
+from lanewise.backends.source import emulation
 from tests.support.python_source import differences, edge_values
 
 COUNT = int(40_000 * float(os.environ.get("LANEWISE_FUZZ", "1")))

@@ -1,11 +1,16 @@
-"""Holds float64 as its bits and computes it in integers, for an adapter that has none."""
+"""Holds float64 as its bits and computes it in integers, for a device that has none."""
 
 from __future__ import annotations
 
-from lanewise.backends.webgpu import emulation
-from lanewise.backends.webgpu.passes.base import Legaliser, routine
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lanewise.backends.source import emulation
+from lanewise.backends.source.arithmetic import define_arithmetic
+from lanewise.backends.source.floats import FloatLegaliser
+from lanewise.backends.source.legaliser import Legaliser, routine, types_in
 from lanewise.ir import builtins
-from lanewise.ir.nodes import Constant, Op, Parameter, Undefined, Value
+from lanewise.ir.nodes import Constant, Function, Op, Parameter, Undefined, Value
 from lanewise.ir.types import F32, F64, I64, U32, U64, Type
 
 _ROUTINES = {
@@ -20,6 +25,18 @@ _ROUTINES = {
     "trunc": emulation.truncate,
     "rint": emulation.round_to_even,
 }
+
+
+def soften(function: Function) -> Function:
+    """For a language that has 64-bit integers and a float32 that can be trusted."""
+    if F64 not in types_in(function):
+        return function
+    return Softener().run(_WideOnly(float64=False, int64=True).run(define_arithmetic(function)))
+
+
+class _WideOnly(FloatLegaliser):
+    def legal(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
+        return super().legal(op, operands) if operands and operands[0].type is F64 else None
 
 
 class Softener(Legaliser):
@@ -39,7 +56,9 @@ class Softener(Legaliser):
                     return Parameter(U64, value.offset, value.name)
         return super().value(value)
 
-    def legal(self, op: Op, operands: tuple[Value, ...]) -> Value | None:
+    def legal(self, op: Op, operands: tuple[Value, ...]) -> Sequence[Value] | Value | None:
+        if op.name in builtins.ACCESSES and op.attribute.element is F64:
+            return self.emit(op.name, operands, [U64] * len(op.results), replace(op.attribute, element=U64))
         if op.name not in builtins.PURE or not operands or op.name == "select":
             return None
         source, type = op.operands[0].type, op.results[0].type
