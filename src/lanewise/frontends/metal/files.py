@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import hashlib
 import os
 from dataclasses import dataclass, field
@@ -46,6 +47,8 @@ def read(path: str) -> str:
     except OSError as error:
         raise CompileError(f"cannot read the Metal source {path!r}: {error.strerror}") from None
     check_size(path, len(data))
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise CompileError(f"the Metal source {path!r} is in UTF-16: save it as UTF-8")
     return data.decode("utf-8", "replace")
 
 

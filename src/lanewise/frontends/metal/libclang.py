@@ -24,9 +24,9 @@ import clang
 from lanewise.errors import CompileError
 from lanewise.frontends.metal.kinds import UNARY_OPERATORS, Kind, TypeKind
 
-_FLAGS = (
-    b"-xc++ -std=c++17 --target=nvptx64-nvidia-cuda -nogpulib -nostdinc -undef -w -ferror-limit=0 "
-    b"-fno-spell-checking -Wno-everything -Wno-c++11-narrowing -ftemplate-depth=256 -fconstexpr-depth=256"
+FLAGS = (  # noqa: SIM905
+    "-xc++ -std=c++17 --target=nvptx64-nvidia-cuda -nogpulib -nostdinc -undef -w -ferror-limit=0 "
+    "-fno-spell-checking -Wno-everything -Wno-c++11-narrowing -ftemplate-depth=256 -fconstexpr-depth=256"
 ).split()
 _FILE_NAME = b"lanewise.cpp"
 _ERROR = 3
@@ -94,10 +94,14 @@ class _Library:
         return function
 
 
+def library_path() -> str:
+    suffix = {"darwin": "dylib", "win32": "dll"}.get(sys.platform, "so")
+    return str(Path(clang.__file__).parent / "native" / f"libclang.{suffix}")
+
+
 @cache
 def _load(loader: Callable[[str], ctypes.CDLL]) -> ctypes.CDLL:
-    suffix = {"darwin": "dylib", "win32": "dll"}.get(sys.platform, "so")
-    return loader(str(Path(clang.__file__).parent / "native" / f"libclang.{suffix}"))
+    return loader(library_path())
 
 
 _library = _Library()
@@ -107,7 +111,14 @@ _visited: defaultdict[_Cursor, int] = defaultdict(itertools.repeat(1).__next__)
 _visitor = ctypes.CFUNCTYPE(c_int, _Cursor)(_visited.__getitem__)
 
 
+def _require_stack(frames: int) -> None:
+    if frames:
+        _require_stack(frames - 1)
+
+
 def _visit(function: Any, parent: _Cursor | _Type) -> list[Node]:
+    # ctypes would swallow a RecursionError in the visitor too, so it is raised here instead.
+    _require_stack(8)
     _visited.clear()
     function(parent, _visitor, None)
     return [Node(cursor) for cursor in _visited]
@@ -361,7 +372,7 @@ class TranslationUnit:
     def __init__(self, text: str) -> None:
         data = text.encode("utf-8", "replace")
         unsaved = _UnsavedFile(_FILE_NAME, data, len(data))
-        flags = (c_char_p * len(_FLAGS))(*_FLAGS)
+        flags = (c_char_p * len(FLAGS))(*(flag.encode() for flag in FLAGS))
         self._unit = _library.parseTranslationUnit(
             _index(), _FILE_NAME, flags, len(flags), byref(unsaved), 1, _KEEP_QUALIFIERS
         )

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -19,8 +18,11 @@ from lanewise.ir.signature import Signature
 
 if TYPE_CHECKING:
     from lanewise.frontends.metal.entry import Kernel
+    from lanewise.frontends.metal.unit import Unit
 
 _MAX_LISTED_NAMES = 50
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -68,8 +70,7 @@ class MetalModule:
         source = MetalSource(name, (), self._inputs, self._constants, self._checked, key, self._cache)
         parameters: tuple[KernelParameter, ...] | None = restore(self._cache, key)
         if parameters is None:
-            with source.kernel() as kernel:
-                parameters = kernel.parameters()
+            parameters = source.with_kernel(lambda kernel: kernel.parameters())
             save(self._cache, key, parameters)
         return replace(source, parameters=parameters)
 
@@ -88,19 +89,18 @@ class MetalSource:
 
     def translate(self, signature: Signature, block: bytes) -> Translation:
         key = digest("metal program", self.key, signature.names, signature.arguments, self.checked)
-        program: Program | None = restore(self.cache, key)
-        if program is None:
-            with self.kernel() as kernel:
-                program = Program(kernel.lower(signature), signature, checked=self.checked)
-                save(self.cache, key, program)
-        return Translation(program)
 
-    @contextmanager
-    def kernel(self) -> Iterator[Kernel]:
-        from lanewise.frontends.metal.parsed import Kernel, unit_of
+        def lower(kernel: Kernel) -> Program:
+            program = Program(kernel.lower(signature), signature, checked=self.checked)
+            save(self.cache, key, program)
+            return program
 
-        with unit_of(self.inputs) as unit:
-            yield Kernel(unit, self.name, self.constants)
+        return Translation(restore(self.cache, key) or self.with_kernel(lower))
+
+    def with_kernel(self, work: Callable[[Kernel], _Result]) -> _Result:
+        from lanewise.frontends.metal.parsed import Kernel, with_unit
+
+        return with_unit(self.inputs, lambda unit: work(Kernel(unit, self.name, self.constants)))
 
     def __getstate__(self) -> dict[str, Any]:
         # A cache belongs to one machine.
@@ -108,12 +108,14 @@ class MetalSource:
 
 
 def _parse(inputs: Inputs) -> _Contents:
-    from lanewise.frontends.metal.parsed import unit_of
+    from lanewise.frontends.metal.parsed import with_unit
 
-    with unit_of(inputs) as unit:
+    def contents(unit: Unit) -> _Contents:
         if refusal := unit.refusal_of_all():
             raise CompileError(refusal)
         return _Contents(inputs.files, list(unit.kernels), unit.other_stages, unit.first_refusal)
+
+    return with_unit(inputs, contents)
 
 
 def _missing(name: object, contents: _Contents) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from lanewise.errors import CompileError
 from lanewise.frontends.metal import unsupported
 from lanewise.frontends.metal.attributes import attributes
+from lanewise.frontends.metal.breadth import check_breadth
 from lanewise.frontends.metal.dialect import Dialect, outermost
 from lanewise.frontends.metal.files import Inputs
 from lanewise.frontends.metal.kinds import Kind
@@ -56,7 +57,9 @@ class Unit:
         for _ in range(_MAX_REPAIRS):
             header = prelude(mentioned)
             self._first_line = header.count("\n") + 1
-            self._clang = TranslationUnit(header + "\n".join(lines))
+            text = header + "\n".join(lines)
+            check_breadth(self.words, text)
+            self._clang = TranslationUnit(text)
             errors = self._clang.errors()
             repairs = {span: wrapper for error in errors for span, wrapper in self._repairs(error)}
             if repairs.keys() <= repaired:

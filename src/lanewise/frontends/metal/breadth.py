@@ -1,0 +1,73 @@
+"""Refuses templates whose instances multiply without end.
+
+clang limits their depth but not their number, and a parse cannot be interrupted. So source whose templates
+could multiply is first parsed in another process, which can be.
+"""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+from collections import Counter, defaultdict
+from graphlib import CycleError, TopologicalSorter
+
+from lanewise.errors import CompileError
+from lanewise.frontends.metal import trial
+from lanewise.frontends.metal.libclang import FLAGS, library_path
+
+MAX_SECONDS = 10
+_FEW_INSTANCES = 10_000
+_CLASS_KEYS = ("struct", "class", "union")
+_NESTING = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
+_ANGLES = {"<": 1, ">": -1, ">>": -2}
+
+
+def check_breadth(words: list[str], text: str) -> None:
+    """`words` are the user's tokens, and `text` is what clang is about to parse."""
+    if not may_multiply(words):
+        return
+    command = [sys.executable, "-I", "-S", trial.__file__, library_path(), str(MAX_SECONDS), *FLAGS]
+    ended = subprocess.run(command, input=text.encode("utf-8", "replace"), capture_output=True, check=False)
+    if ended.returncode == trial.TOO_SLOW:
+        raise CompileError(
+            f"clang is still instantiating this source's templates after {MAX_SECONDS} s of CPU time. Look "
+            "for a template that uses itself more than once, and make it a loop; or split the source"
+        )
+
+
+def may_multiply(words: list[str]) -> bool:
+    """Whether a template reaches itself, or reaches others in very many ways. It goes by names alone."""
+    uses: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for at in range(len(words) - 2):
+        if words[at] == "template" and words[at + 1] == "<" and words[at + 2] != ">":
+            name, mentioned = _template(words, at + 1)
+            uses[name].update(mentioned)
+    graph = {name: mentioned.keys() & uses.keys() for name, mentioned in uses.items()}
+    ways: dict[str, int] = {}
+    try:
+        for name in TopologicalSorter(graph).static_order():
+            ways[name] = 1 + sum(uses[name][other] * ways[other] for other in graph[name])
+    except CycleError:
+        return True
+    return max(ways.values(), default=0) > _FEW_INSTANCES
+
+
+def _template(words: list[str], start: int) -> tuple[str, list[str]]:
+    """The name of the template whose parameters open at `start`, and the words that follow the name."""
+    name, named_at, is_class = "", start, False
+    depth = angles = 0
+    in_head = True
+    for at in range(start, len(words)):
+        word = words[at]
+        if in_head and not depth:
+            if not angles and word in ("(", "{", "=", ":", ";") and name not in ("decltype", "__attribute__"):
+                in_head = False
+            elif not angles and word.isidentifier():
+                name, named_at, is_class = word, at, words[at - 1] in _CLASS_KEYS
+            angles = max(angles + _ANGLES.get(word, 0), 0)
+        depth += _NESTING.get(word, 0)
+        if depth <= 0 and word in ("}", ";") and words[at + 1 : at + 2] not in ([","], ["{"]):
+            break
+    # Inside a class, its bare name is the same instance.
+    rest = range(named_at + 1, at)
+    return name, [words[k] for k in rest if not (is_class and words[k] == name and words[k + 1] != "<")]

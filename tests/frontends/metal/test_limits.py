@@ -1,0 +1,71 @@
+"""Source that is hard on clang, or on Python's stack."""
+
+import re
+import sys
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+from lanewise.frontends.metal import MetalModule, breadth
+from lanewise.ir.signature import Array, Signature
+
+TREE = """
+    template <int N, typename T> struct Tree { Tree<N - 1, T*> left; Tree<N - 1, const T*> right; };
+    template <typename T> struct Tree<0, T> { char leaf; };
+    kernel void f(device int* x) { x[0] = sizeof(Tree<DEPTH, int>); }
+"""
+LADDER = "template <class T> void f0(T) {}" + "".join(
+    f"template <class T> void f{n + 1}(T) {{ f{n}(A<T>()); f{n}(B<T>()); }}" for n in range(30)
+)
+
+
+def test_templates_that_multiply_run_out_of_time(monkeypatch):
+    x = np.zeros(1, np.int32)
+    lw.compile_metal(TREE, defines={"DEPTH": 5})["f"](x, grid=1)
+    assert x[0] == 32
+    monkeypatch.setattr(breadth, "MAX_SECONDS", 0.3)
+    with pytest.raises(lw.CompileError, match="still instantiating"):
+        lw.compile_metal(TREE, defines={"DEPTH": 40})
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (LADDER, True),
+        ("template <int N = 1> int f() { return f<N + 1>(); }", True),
+        ("template <int N> constexpr int v = v<N - 1>;", True),
+        ("template <int> struct B; template <int N> struct A : B<N> {}; template <> struct B<0> {};", False),
+        ("template <int N> struct A { B<N> b; }; template <int N> struct B { A<N + 1> a; };", True),
+        (
+            "template <class T> struct Pair { Pair(T); Pair twice(); }; template <class T> T f(Pair<T>);",
+            False,
+        ),
+        ("template <class T> [[kernel]] void f(T) {} template [[kernel]] void f<int>(int);", False),
+        ("template < (", False),
+    ],
+)
+def test_only_templates_that_could_multiply_are_tried_first(text, expected):
+    assert breadth.may_multiply(re.findall(r"\w+|\S", text)) == expected
+
+
+def lower(terms):
+    text = f"kernel void f(device int* x) {{ x[0] = {' + '.join(['x[1]'] * terms)}; }}"
+    MetalModule(text).source("f").translate(Signature(("x",), (Array(np.dtype("u1"), 1),)), b"")
+
+
+def test_the_recursion_limit_changes_only_for_deep_source(monkeypatch):
+    limit, changes, change = sys.getrecursionlimit(), [], sys.setrecursionlimit
+    monkeypatch.setattr(sys, "setrecursionlimit", lambda new: (changes.append(new), change(new)))
+    lower(50)
+    assert not changes
+    lower(1500)
+    assert changes
+    assert sys.getrecursionlimit() == limit
+
+
+def test_utf16_is_named(tmp_path):
+    path = tmp_path / "f.metal"
+    path.write_text("kernel void f() {}", encoding="utf-16")
+    with pytest.raises(lw.CompileError, match="save it as UTF-8"):
+        lw.compile_metal(path)
