@@ -74,7 +74,7 @@ def translate_body(body):
         ("lw.bitcast(x[0], np.int64)", "numbers of one size"),
         ("lw.position(0)", "does not take these arguments"),
         ("lw.position().w", "no attribute 'w'"),
-        ("np.sort(x)", "'np.sort' is not supported"),
+        ("np.unique(x)", "'np.unique' is not supported"),
         ("np.sin(x[0], out=x)", "does not take these arguments"),
         ("open('file')", "'open' is not supported"),
         ("x[0] = 1j", "of type 'complex'"),

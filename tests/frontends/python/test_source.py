@@ -122,3 +122,14 @@ def test_unchecked_kernels_have_no_index_checks():
     for checked in (True, False):
         body = translate(kernel, X, 1, checked=checked).program.function.body
         assert any(op.name == "check" for op in operations(body)) is checked
+
+
+@pytest.mark.parametrize(("magic", "file"), [("%%time", "<timed exec>"), ("%%timeit -n1", "<magic-timeit>")])
+def test_a_timed_cell_is_found_in_the_history(monkeypatch, magic, file):
+    bodies = [f"def answer():\n    return {number}" for number in (1, 2, 3)]
+    history = SimpleNamespace(input_hist_raw=[f"{magic}\n{body}" for body in bodies])
+    shell = SimpleNamespace(history_manager=history, transform_cell=str)
+    monkeypatch.setitem(sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: shell))
+    names = {}
+    exec(compile(bodies[1], file, "exec"), names)
+    assert constant_result(names["answer"]) == 2

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 from dataclasses import replace
+from functools import partial
+from types import FunctionType
 from typing import Any
 
 from lanewise.frontends.python import indexing, memory, scalars
@@ -17,6 +20,7 @@ from lanewise.frontends.python.values import (
     describe,
     dtype_of,
     is_static,
+    rebuilt,
 )
 from lanewise.ir.nodes import Constant
 from lanewise.ir.types import I64
@@ -29,6 +33,8 @@ def attribute(context: Context, owner: Any, name: str, spelling: str) -> Any:
         fields = getattr(owner, "_fields", ())
         if name in fields:
             return owner[fields.index(name)]
+        if fields and (member := _of_named_tuple(context, owner, name, spelling)) is not None:
+            return member
     elif isinstance(owner, View | Small):
         # A record's fields hide what NumPy calls its attributes, but an array's do not.
         is_field = name in (owner.dtype.names or ()) and not owner.shape
@@ -51,6 +57,31 @@ def attribute(context: Context, owner: Any, name: str, spelling: str) -> Any:
     elif is_static(owner):
         return context.shared.captures.attribute(owner, name, spelling)
     raise Refusal(f"{describe(owner)} has no attribute '{name}'")
+
+
+def _of_named_tuple(context: Context, owner: tuple[Any, ...], name: str, spelling: str) -> Any:
+    if name == "_replace":
+        return Method(_replaced, owner)
+    member = inspect.getattr_static(type(owner), name, None)
+    if isinstance(member, FunctionType | property) and not name.startswith("_"):
+        member = context.shared.captures.attribute(type(owner), name, spelling)
+        if isinstance(member, property):
+            return _call(member.fget, spelling, context, owner)
+        return Method(partial(_call, member, spelling), owner)
+    return None
+
+
+def _call(function: Any, spelling: str, context: Context, /, *arguments: Any, **keywords: Any) -> Any:
+    # A call evaluates attributes, so that module imports this one.
+    from lanewise.frontends.python.calls import call
+
+    return call(context, function, arguments, keywords, spelling)
+
+
+def _replaced(context: Context, owner: Any, /, **changes: Any) -> tuple[Any, ...]:
+    if unknown := changes.keys() - set(owner._fields):
+        raise Refusal(f"there is no field '{min(unknown)}'. The fields are {', '.join(owner._fields)}")
+    return rebuilt(type(owner), [changes.get(*each) for each in zip(owner._fields, owner, strict=True)])
 
 
 def _of_array(context: Context, array: View | Small, name: str) -> Any:

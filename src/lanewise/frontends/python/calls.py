@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import math
 import weakref
 from collections.abc import Sequence
 from types import FunctionType, MethodType
@@ -13,12 +14,25 @@ from lanewise.errors import ArgumentError, CompileError
 from lanewise.frontends.python import hints, intrinsics, memory, scalars
 from lanewise.frontends.python.context import Context
 from lanewise.frontends.python.expressions import RESULT
+from lanewise.frontends.python.intrinsics.python import evaluated
 from lanewise.frontends.python.liveness import Liveness
 from lanewise.frontends.python.loops import Loops
 from lanewise.frontends.python.syntax import Node, definition_of
-from lanewise.frontends.python.values import Closure, Keywords, Method, Refusal, Scalar, describe, rebuilt
+from lanewise.frontends.python.values import (
+    Closure,
+    Keywords,
+    Method,
+    Refusal,
+    Scalar,
+    describe,
+    is_static,
+    rebuilt,
+)
 from lanewise.ir.nodes import Function, Label, Value
 from lanewise.language.markers import COLD
+
+# Of constants, these are worked out by Python, whose integers do not wrap.
+_EXACT = (math.comb, math.perm, math.factorial, math.lcm)
 
 _liveness: weakref.WeakKeyDictionary[ast.AST, Liveness] = weakref.WeakKeyDictionary()
 
@@ -37,6 +51,8 @@ def call(
     if handler := intrinsics.handler_for(callee):
         return intrinsics.invoke(context, handler, arguments, keywords, spelling)
     if definition := intrinsics.definition_for(callee):
+        if callee in _EXACT and is_static((*arguments, *keywords.values())):
+            return evaluated(callee, context, *arguments, **keywords)
         return _inline(context, definition, arguments, keywords, spelling, quiet=True)
     if isinstance(callee, Function):
         return _call_function(context, callee, arguments, keywords)

@@ -11,7 +11,7 @@ from lanewise.errors import BoundsError
 from lanewise.frontends.python import memory, scalars
 from lanewise.frontends.python.context import Context
 from lanewise.frontends.python.memory import ZERO
-from lanewise.frontends.python.values import Listed, Refusal, View, describe
+from lanewise.frontends.python.values import Listed, Refusal, Small, View, describe
 from lanewise.ir.nodes import Constant, Memory, Message, Op, Value
 from lanewise.ir.types import I64, U64
 
@@ -57,14 +57,21 @@ def subscript(context: Context, view: View, key: Any) -> View:
 
 
 def _spelled_out(view: View, key: Any) -> tuple[Any, ...]:
-    if isinstance(key, Listed):
-        raise Refusal("a list of indices is not supported in a kernel. Write np.array((a[i], a[j]))")
     items = key if isinstance(key, tuple) else (key,)
+    if any(isinstance(each, Listed) for each in (key, *items)):
+        raise Refusal("a list of indices is not supported in a kernel. Write np.array((a[i], a[j]))")
+    if any(isinstance(each, View | Small) and each.shape for each in items):
+        raise Refusal(
+            "an array cannot be an index in a kernel. For a mask write np.where(mask, a, b), and for "
+            "coordinates a[tuple(v)]"
+        )
     given = sum(item is not None and item is not ... for item in items)
     if given > len(view.shape):
         hint = (
             f" Write {view.name}[()] for its one element" if not view.shape and not view.dtype.names else ""
         )
+        if getattr(key, "_fields", ()) == ("x", "y", "z"):
+            hint = " Pick the axes of the position, as in lw.position().x"
         noun = "index" if given == 1 else "indices"
         raise Refusal(f"'{view.name}' is {describe(view)} here, and cannot take {given} {noun}.{hint}")
     ellipses = [place for place, item in enumerate(items) if item is ...]
@@ -78,7 +85,9 @@ def _spelled_out(view: View, key: Any) -> tuple[Any, ...]:
 def check_index(context: Context, index: Value, extent: Value, what: str) -> None:
     if context.checks == "all":
         inside = context.apply("lt", context.cast(index, U64), context.cast(extent, U64))
-        message = Message(("index ", f" is out of bounds for {what}, of size ", ""), BoundsError)
+        is_negative = isinstance(index, Constant) and index.value < 0
+        hint = ". A negative index does not count from the end: add the length to it" * is_negative
+        message = Message(("index ", f" is out of bounds for {what}, of size ", hint), BoundsError)
         context.check(inside, message, index, extent)
 
 

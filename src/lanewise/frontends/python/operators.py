@@ -13,6 +13,7 @@ import numpy as np
 from lanewise.frontends.python import memory, scalars, series
 from lanewise.frontends.python.context import Context
 from lanewise.frontends.python.values import (
+    Listed,
     Refusal,
     Scalar,
     Small,
@@ -62,6 +63,11 @@ def _column(operand: Any, shape: tuple[int, ...]) -> list[Any]:
 
 def _refuse_tuples(*operands: Any) -> None:
     has_array = any(isinstance(each, View | Small) and each.shape for each in operands)
+    if not has_array and any(isinstance(each, Listed) for each in operands):
+        raise Refusal(
+            "a list in a kernel is a tuple, and this is arithmetic on a tuple. For numbers that you can "
+            "assign or compute with, write np.zeros(n, dtype) or np.array([...])"
+        )
     if not has_array and any(isinstance(each, tuple) for each in operands):
         raise Refusal(
             "this is arithmetic on a tuple, which Python would repeat or join. For elementwise arithmetic "

@@ -16,6 +16,8 @@ ONE = Constant(I64, 1)
 def iterable(context: Context, value: Any) -> Series | tuple[Any, ...]:
     if isinstance(value, tuple | Series):
         return value
+    if isinstance(value, bytes):
+        return tuple(value)
     if isinstance(value, range):
         start, stop, step = (
             scalars.convert(context, each, I64) for each in (value.start, value.stop, value.step)

@@ -28,6 +28,8 @@ _definitions: dict[int, Definition] = {}
 # Texts of source files as they were when a kernel was defined, here or in the process that pickled it.
 _remembered: dict[str, list[list[str]]] = {}
 _REMEMBERED_VERSIONS = 8
+# What IPython calls the code of a %%time or %%timeit cell, whose text it does not give to linecache.
+_TIMED_FILES = ("<timed exec>", "<magic-timeit>")
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,11 +74,23 @@ def definition_of(function: FunctionType) -> Definition:
 def _texts(function: FunctionType) -> Iterator[list[str]]:
     yield from _remembered.get(function.__code__.co_filename, ())
     yield current_lines(function)
+    if function.__code__.co_filename in _TIMED_FILES:
+        yield from _timed_cells()
     # Python 3.13 and later keep what was typed at the prompt by code object, not by file name.
     try:
         yield inspect.findsource(function.__code__)[0]
     except (OSError, IndexError):
         return
+
+
+def _timed_cells() -> Iterator[list[str]]:
+    """The bodies of IPython's timed cells as it ran them, newest first."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    if shell is not None:
+        for cell in reversed(shell.history_manager.input_hist_raw):
+            magic, _, body = cell.lstrip().partition("\n")
+            if magic.startswith("%%time"):
+                yield _split(shell.transform_cell(body))
 
 
 def _find(function: FunctionType) -> Definition:

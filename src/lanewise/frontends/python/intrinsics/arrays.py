@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -212,6 +212,65 @@ for _name, _combine in _REDUCTIONS.items():
     intrinsic(getattr(np, _name))(method(_name)(partial(_reduction, _combine)))
 intrinsic(np.amin)(partial(_reduction, _REDUCTIONS["min"]))
 intrinsic(np.amax)(partial(_reduction, _REDUCTIONS["max"]))
+
+
+def _variance(context: Context, numbers: list[Scalar]) -> Any:
+    mean = _mean(context, numbers)
+    gaps = [scalars.binary(context, "sub", each, mean) for each in numbers]
+    return _mean(context, [scalars.binary(context, "mul", each, each) for each in gaps])
+
+
+def _deviation(context: Context, numbers: list[Scalar]) -> Scalar:
+    return Scalar(context.apply("sqrt", _variance(context, numbers).value))
+
+
+intrinsic(np.var)(method("var")(partial(_reduction, _variance)))
+intrinsic(np.std)(method("std")(partial(_reduction, _deviation)))
+
+
+def _merge_exchange(count: int) -> Iterator[tuple[int, int]]:
+    """The comparisons of Batcher's sorting network, which has no branches for lanes to part at."""
+    top = 1 << (count - 1).bit_length() >> 1
+    bit = top
+    while bit:
+        span, wanted, distance = top, 0, bit
+        while distance:
+            yield from ((at, at + distance) for at in range(count - distance) if at & bit == wanted)
+            distance, span, wanted = span - bit, span // 2, bit
+        bit //= 2
+
+
+def _in_order(context: Context, numbers: list[Scalar]) -> list[Scalar]:
+    """As in NumPy, NaN comes last."""
+    for low, high in _merge_exchange(len(numbers)):
+        context.step()
+        a, b = numbers[low], numbers[high]
+        swaps = context.apply(
+            "or", scalars.compare(context, "gt", a, b).value, context.apply("ne", a.value, a.value)
+        )
+        numbers[low], numbers[high] = (scalars.select(context, swaps, *pair) for pair in ((b, a), (a, b)))
+    return numbers
+
+
+@intrinsic(np.sort)
+def _sort(context: Context, a: Any) -> Any:
+    array = memory.as_array(context, a)
+    if not array.shape:
+        raise Refusal("np.sort needs an array, not one number")
+    numbers, length = memory.elements(array), max(array.shape[-1], 1)
+    rows = [_in_order(context, numbers[at : at + length]) for at in range(0, len(numbers), length)]
+    return operators.packed(context, [each for row in rows for each in row], array.shape)
+
+
+def _median(context: Context, numbers: list[Scalar]) -> Any:
+    ordered, count = _in_order(context, numbers), len(numbers)
+    middle, last = _mean(context, ordered[(count - 1) // 2 : count // 2 + 1]), ordered[-1]
+    if not last.value.type.is_float:
+        return middle
+    return scalars.select(context, context.apply("ne", last.value, last.value), last, middle)
+
+
+intrinsic(np.median)(partial(_reduction, _median))
 
 
 @intrinsic(np.cross, np.linalg.cross)

@@ -151,3 +151,70 @@ def _isqrt(number: Any) -> Any:
     wide = np.uint64(number)
     root = min(np.uint64(math.sqrt(wide)), np.uint64(0xFFFFFFFF))
     return int(root) - int(root * root > wide)
+
+
+@defines(np.lcm)
+def _numpy_lcm(a: Any, b: Any) -> Any:
+    divisor = np.gcd(a, b)
+    return abs(a // divisor * b)
+
+
+@defines(math.lcm)
+def _lcm(*numbers: Any) -> Any:
+    result = 1
+    for number in numbers:
+        result = int(np.lcm(result, int(number)))
+    return result
+
+
+@defines(math.perm)
+def _perm(n: Any, k: Any = None) -> Any:
+    count = int(n if k is None else k)
+    assert min(int(n), count) >= 0, "a factorial needs numbers that are not negative"
+    result = int(count <= n)
+    # Any 66 numbers in a row hold 64 factors of two, so a longer product has wrapped to 0.
+    for step in range(min(count, 66)):
+        result *= int(n) - step
+    return result
+
+
+@defines(math.factorial)
+def _factorial(n: Any) -> Any:
+    return math.perm(n)
+
+
+@defines(math.comb)
+def _comb(n: Any, k: Any) -> Any:
+    total, count = int(n), int(k)
+    assert min(total, count) >= 0, "math.comb needs numbers that are not negative"
+    result = int(count <= total)
+    for step in range(min(count, total - count)):
+        # Dividing first keeps each product within the result.
+        common = math.gcd(result, step + 1)
+        result, factor = result // common, (total - step) // ((step + 1) // common)
+        assert result <= (2**63 - 1) // factor, "the result of math.comb does not fit 64 bits"
+        result *= factor
+    return result
+
+
+@defines(math.remainder)
+def _remainder(x: Any, y: Any) -> Any:
+    size = math.fabs(y)
+    # Each difference is exact. Twice `size` may be infinite, and then `x` is less than it already.
+    rest = math.fmod(math.fabs(x), size + size)
+    if rest > size - rest:
+        rest -= size
+        if rest >= size - rest:
+            rest -= size
+    return -rest if math.copysign(1.0, x) < 0 else rest
+
+
+@defines(np.nan_to_num)
+def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    value = np.asarray(x)
+    if not np.issubdtype(value.dtype, np.floating):
+        return np.copy(x)
+    limits, number = np.finfo(value.dtype), value.dtype.type
+    finite = np.where(value == math.inf, number(limits.max if posinf is None else posinf), value)
+    finite = np.where(value == -math.inf, number(limits.min if neginf is None else neginf), finite)
+    return np.where(np.isnan(value), number(nan), finite)

@@ -47,7 +47,7 @@ def _range(context: Context, first: Any, stop: Any = None, step: Any = 1, /) -> 
 
 @intrinsic(len)
 def _len(context: Context, value: Any, /) -> Any:
-    if isinstance(value, str):
+    if isinstance(value, str | bytes):
         return len(value)
     if isinstance(value, View | Small) and value.shape:
         return value.shape[0] if isinstance(value, Small) else scalars.wrap(value.shape[0], True)
@@ -177,7 +177,7 @@ def to_int(context: Context, value: Any = 0, /) -> Any:
 @intrinsic(float)
 def _float(context: Context, value: Any = 0.0, /) -> Any:
     if isinstance(value, str):
-        return _evaluated(float, context, value)
+        return evaluated(float, context, value)
     return scalars.wrap(scalars.convert(context, memory.number(context, value), F64), True)
 
 
@@ -232,7 +232,7 @@ def _type(context: Context, value: Any, /) -> Any:
 
 @intrinsic(isinstance)
 def _isinstance(context: Context, value: Any, kinds: Any, /) -> Any:
-    return _evaluated(issubclass, context, _type(context, value), kinds)
+    return evaluated(issubclass, context, _type(context, value), kinds)
 
 
 @intrinsic(np.result_type)
@@ -245,7 +245,7 @@ def _result_type(context: Context, first: Any, *rest: Any) -> np.dtype[Any]:
     return dtype_of(reduce(scalars.promote, map(kind, (first, *rest)))[0])
 
 
-def _evaluated(function: Any, context: Context, *arguments: Any, **keywords: Any) -> Any:
+def evaluated(function: Any, context: Context, *arguments: Any, **keywords: Any) -> Any:
     """Call a pure function now."""
     name = getattr(function, "__name__", "this")
     if not is_static((*arguments, *keywords.values())):
@@ -258,7 +258,7 @@ def _evaluated(function: Any, context: Context, *arguments: Any, **keywords: Any
 
 
 for _function in (np.dtype, np.issubdtype, np.promote_types, np.can_cast, issubclass, ord, chr, repr):
-    intrinsic(_function)(partial(_evaluated, _function))
+    intrinsic(_function)(partial(evaluated, _function))
 
 
 def _named_tuple(kind: Any, context: Context, *arguments: Any, **keywords: Any) -> Any:
@@ -278,7 +278,7 @@ def _family(callee: Any) -> Handler | None:
     else:
         owner = callee.__self__ if isinstance(callee, BuiltinFunctionType) else None
         is_pure = (owner is math and not definition_for(callee)) or isinstance(owner, int | float | str)
-    return partial(_evaluated, callee) if is_pure else None
+    return partial(evaluated, callee) if is_pure else None
 
 
 FAMILIES.append(_family)

@@ -1,0 +1,126 @@
+"""Functions of `math` and NumPy that are built from others, and named tuples with methods."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+
+
+@lw.kernel
+def each_row(function: lw.Const[object], x, out):
+    i = lw.position().x
+    out[i] = function(x[i])
+
+
+def on_rows(function, x, expected, device):
+    out = np.zeros_like(expected)
+    each_row(function, x, out, grid=len(x), device=device)
+    return out
+
+
+@pytest.mark.parametrize("length", [1, 2, 5, 8, 9])
+def test_sort_and_median(device, length):
+    # A network that sorts every row of zeros and ones sorts anything.
+    bits = (np.arange(2**length)[:, None] >> np.arange(length) & 1).astype(np.float32)
+    mixed = np.random.default_rng(0).choice([np.nan, -np.inf, -1, 0, 2, 3, 4, 5], (40, length))
+    x = np.concatenate([bits, mixed.astype(np.float32)])
+    for function, expected in ((np.sort, np.sort(x)), (np.median, np.median(x, axis=1))):
+        np.testing.assert_array_equal(on_rows(function, x, expected, device), expected)
+
+
+@pytest.mark.parametrize("function", [np.median, np.var, np.std])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_statistics_of_a_window(device, function, dtype):
+    x = np.random.default_rng(0).integers(0, 256, (40, 2, 3)).astype(dtype)
+    expected = function(x, axis=(1, 2))
+    np.testing.assert_allclose(on_rows(function, x, expected, device), expected, rtol=1e-5)
+
+
+def test_counting_functions(device):
+    def counts(pair):
+        n, k = pair
+        return math.comb(n, k), math.perm(min(n, 20), k), math.factorial(k % 21), math.lcm(n, -k, 6)
+
+    x = np.array([(n, k) for n in (0, 1, 7, 20, 66) for k in (0, 1, 6, 20, 33, 70)])
+    expected = np.array([counts(pair) for pair in x.tolist()])
+    np.testing.assert_array_equal(on_rows(counts, x, expected, device), expected)
+    for pair, cause in (((10**12, 10**11), "does not fit"), ((-1, 1), "not negative")):
+        with pytest.raises(lw.AssertError, match=cause):
+            on_rows(counts, np.array([pair]), expected, device)
+
+
+def test_math_of_constants_is_exact_past_64_bits(device):
+    def ratio(x):
+        return x + math.factorial(30) // math.factorial(28)
+
+    x = np.zeros(1, np.int32)
+    assert on_rows(ratio, x, x, device) == 870
+
+
+def test_remainder_rounds_to_even(device):
+    def remainder(pair):
+        return math.remainder(pair[0], pair[1])
+
+    x = np.float32([(a / 2, b) for a in range(-15, 16) for b in (1, -2, 0.75, 3)])
+    expected = np.float32([remainder(pair) for pair in x.tolist()])
+    np.testing.assert_array_equal(on_rows(remainder, x, expected, device), expected)
+
+
+def test_nan_to_num(device):
+    def clean(x):
+        return np.nan_to_num(x, nan=7, neginf=-2)
+
+    x = np.float32([np.nan, np.inf, -np.inf, 1])
+    np.testing.assert_array_equal(on_rows(clean, x, x, device), clean(x))
+
+
+def test_bytes_are_a_sequence(device):
+    def is_vowel(letter):
+        return letter in b"aeiou"
+
+    x = np.frombuffer(b"lanewise", np.uint8)
+    assert on_rows(is_vowel, x, x, device).tolist() == [0, 1, 0, 1, 0, 1, 0, 1]
+
+
+class Point(NamedTuple):
+    x: float
+    y: float
+
+    def dot(self, other):
+        return self.x * other.x + self.y * other.y
+
+    @property
+    def square(self):
+        return self.dot(other=self)
+
+
+def test_named_tuples_have_their_methods(device):
+    def measure(row):
+        point = Point(*row)
+        for _ in range(row[0]):
+            point = point._replace(y=point.square % 7)
+        return point.dot(Point(1, 2))
+
+    x = np.int32([(0, 1), (3, 2), (5, 4)])
+    expected = np.int32([measure(row) for row in x])
+    np.testing.assert_array_equal(on_rows(measure, x, expected, device), expected)
+
+
+@pytest.mark.parametrize(
+    ("function", "remedy"),
+    [
+        (lambda row: [0.0] * 3, r"np\.zeros"),
+        (lambda row: row[row > 0], r"np\.where"),
+        (lambda row: row[..., [1, 0]], "list of indices"),
+        (lambda row: row[lw.position()], r"lw\.position\(\)\.x"),
+        (lambda row: row[-1], "does not count from the end"),
+        (lambda row: Point(1, 2)._replace(z=3), "fields are x, y"),
+    ],
+)
+def test_habits_from_numpy_are_told_the_remedy(device, function, remedy):
+    x = np.zeros((1, 2), np.float32)
+    with pytest.raises(lw.Error, match=remedy):
+        on_rows(function, x, x, device)
