@@ -1,12 +1,15 @@
 """Functions of `math` and NumPy that are built from others, and named tuples with methods."""
 
 import math
+from dataclasses import make_dataclass
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 
 import lanewise as lw
+
+Settings = make_dataclass("Settings", ["step"])
 
 
 @lw.kernel
@@ -116,6 +119,7 @@ def test_named_tuples_have_their_methods(device):
         (lambda row: row[row > 0], r"np\.where"),
         (lambda row: row[..., [1, 0]], "list of indices"),
         (lambda row: row[lw.position()], r"lw\.position\(\)\.x"),
+        (lambda row: Settings(1), "NamedTuple"),
         (lambda row: row[-1], "does not count from the end"),
         (lambda row: Point(1, 2)._replace(z=3), "fields are x, y"),
     ],
@@ -124,3 +128,41 @@ def test_habits_from_numpy_are_told_the_remedy(device, function, remedy):
     x = np.zeros((1, 2), np.float32)
     with pytest.raises(lw.Error, match=remedy):
         on_rows(function, x, x, device)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float32])
+@pytest.mark.parametrize("name", ["sum", "prod", "mean", "min", "max", "argmin", "argmax", "any", "all"])
+def test_reductions_of_a_run_time_length(device, name, dtype):
+    function = getattr(np, name)
+
+    def window(block):
+        return function(block[: 1 + int(block[0, 0]) % 3, 1:])
+
+    x = np.random.default_rng(0).integers(-2, 3, (40, 3, 3)).astype(dtype)
+    if dtype == np.float32:
+        x[::7, 1, 1] = np.nan
+    expected = np.array([window(block) for block in x])
+    np.testing.assert_allclose(on_rows(window, x, expected, device), expected, rtol=1e-6)
+
+
+def test_long_rows_are_summed_accurately(device):
+    def measure(row):
+        return row.sum(), row @ row, np.dot(row, row[::-1]), row[: len(row) // 2].mean()
+
+    x = np.full((2, 20_000), 1 / 255, np.float32)
+    expected = np.float32([measure(row) for row in x.astype(np.float64)])
+    np.testing.assert_allclose(on_rows(measure, x, expected, device), expected, rtol=1e-6)
+
+
+def test_an_empty_run_time_view(device):
+    x = np.zeros((1, 4), np.int32)
+    assert on_rows(lambda row: row[: row[0]].sum() + 1, x, x[:, 0], device) == 1
+    with pytest.raises(lw.AssertError, match="empty array"):
+        on_rows(lambda row: row[: row[0]].max(), x, x, device)
+
+
+def test_a_record_may_have_fields_that_are_not_numbers(device):
+    x = np.array([("ab", 1.5), ("c", 2)], [("name", "U3"), ("mass", "f4")])
+    assert on_rows(lambda record: record["mass"], x, x["mass"], device).tolist() == [1.5, 2]
+    with pytest.raises(lw.CompileError, match="U3"):
+        on_rows(lambda record: record["name"], x, x["mass"], device)

@@ -60,7 +60,7 @@ def translate_body(body):
         ("x[0, 0] = 1", "cannot take 2 indices"),
         ("x[0] = 1, 2", "room for one number"),
         ("x[:2] = x[:3]", "does not fit the shape"),
-        ("x[0] = x[:n].sum()", "known only at run time"),
+        ("x[0] = (x[:n] + 1).sum()", "known only at run time"),
         ("image[0, :2] += 0.5", "does not store in place"),
         ("total += 1", "assign to total[()]"),
         ("if x[:2] > 0: pass", ".any() or .all()"),
@@ -95,7 +95,7 @@ def test_refusal(body, text):
 @pytest.mark.parametrize(
     "body",
     [
-        "x[0] = image[0].sum()",
+        "x[0] = (image[0] + 1).sum()",
         "v = np.zeros(10**9)",
         "v = tuple(range(10**12))",
         "x[0] = 10**10**10",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 import functools
 import math
 import weakref
@@ -14,7 +15,9 @@ from lanewise.errors import ArgumentError, CompileError
 from lanewise.frontends.python import hints, intrinsics, memory, scalars
 from lanewise.frontends.python.context import Context
 from lanewise.frontends.python.expressions import RESULT
+from lanewise.frontends.python.intrinsics.looped import loop_for
 from lanewise.frontends.python.intrinsics.python import evaluated
+from lanewise.frontends.python.intrinsics.registry import Handler
 from lanewise.frontends.python.liveness import Liveness
 from lanewise.frontends.python.loops import Loops
 from lanewise.frontends.python.syntax import Node, definition_of
@@ -47,8 +50,13 @@ def call(
 ) -> Any:
     context.step()
     if isinstance(callee, Method):
-        return intrinsics.invoke(context, callee.handler, (callee.receiver, *arguments), keywords, spelling)
-    if handler := intrinsics.handler_for(callee):
+        handler: Handler | None = callee.handler
+        arguments = (callee.receiver, *arguments)
+    else:
+        handler = intrinsics.handler_for(callee)
+    if handler:
+        if not keywords and (loop := loop_for(context, handler, arguments)):
+            return _inline(context, loop, arguments, {}, spelling, quiet=True)
         return intrinsics.invoke(context, handler, arguments, keywords, spelling)
     if definition := intrinsics.definition_for(callee):
         if callee in _EXACT and is_static((*arguments, *keywords.values())):
@@ -89,6 +97,8 @@ def unwrapped(
 def _not_callable(callee: Any, spelling: str) -> Refusal:
     if not callable(callee):
         return Refusal(f"'{spelling}' is {describe(callee)}, which cannot be called")
+    if dataclasses.is_dataclass(callee):
+        return Refusal(f"'{spelling}' is a dataclass, which a kernel cannot make. Use a typing.NamedTuple")
     if hasattr(callee, "emit"):
         return Refusal(
             f"'{spelling}' is a kernel, which cannot be called from another. Make it a plain function"

@@ -9,6 +9,8 @@ from functools import partial, reduce
 from types import FunctionType
 from typing import Any, Self
 
+import numpy as np
+
 from lanewise.errors import Error
 from lanewise.frontends.python import attributes, indexing, joins, memory, operators, scalars, series, text
 from lanewise.frontends.python.context import Context
@@ -327,7 +329,11 @@ class Expressions:
         value = self.evaluate(chain[-1].left)
         for each in reversed(chain):
             right = self.evaluate(each.right)
-            value = operators.binary(self.at(each), OPERATORS[type(each.op)], value, right)
+            context = self.at(each)
+            if isinstance(each.op, ast.MatMult) and isinstance(value, View) and isinstance(right, View):
+                value = self.call(np.matmul, (value, right), {}, "@")
+            else:
+                value = operators.binary(context, OPERATORS[type(each.op)], value, right)
         return value
 
     def _short_circuit(self, node: ast.BoolOp, evaluate: Callable[[ast.expr], Any]) -> Any:

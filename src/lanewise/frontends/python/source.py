@@ -17,7 +17,7 @@ import numpy as np
 from lanewise.errors import CompileError, LimitError
 from lanewise.frontends.python import calls, hints, memory, syntax
 from lanewise.frontends.python.context import Context, Shared
-from lanewise.frontends.python.values import Refusal, Scalar, View, numbers_in, rebuilt, scalar_type
+from lanewise.frontends.python.values import Refusal, Scalar, View, rebuilt, scalar_type
 from lanewise.frontends.source import KernelParameter, Translation
 from lanewise.ir.nodes import NOWHERE, Constant, Function, Location, Memory, Program
 from lanewise.ir.signature import Array, ByValue, Signature, Static
@@ -92,7 +92,6 @@ def _argument(context: Context, index: int) -> Any:
     name = signature.names[index]
     match signature.arguments[index]:
         case Array(dtype, ndim):
-            numbers_in(dtype)
             shape = tuple(signature.shape(index, axis) for axis in range(ndim))
             strides = tuple(signature.stride(index, axis) for axis in range(ndim))
             context.shared.pinnable.update(shape)
