@@ -36,6 +36,11 @@ def _impossible(op: Op, memory: Memory) -> str | None:
     return None
 
 
+def _is_scaled(count: Value, step: int) -> bool:
+    """Whether `count * step` is a product that cannot wrap in 64 bits."""
+    return count.type.is_integer and count.type.size <= 4 and 0 < step < 1 << 30
+
+
 class _Checker(Rewriter):
     def __init__(self, zeros: dict[Value, int], checked: bool) -> None:
         super().__init__()
@@ -64,7 +69,13 @@ class _Checker(Rewriter):
     def check_range(self, memory: Memory, offset: Value, access: Access) -> None:
         size = Constant(I64, memory.size) if isinstance(memory.size, int) else memory.size
         starts = self.apply("max", self.apply("sub", size, access.size - 1), 0)
-        inside = self.apply("lt", self.cast(offset, U64), self.cast(starts, U64))
+        match offset.op:
+            case Op("mul", (Value(op=Op("cast", (count,))), Constant(value=step))) if _is_scaled(count, step):
+                # The same test in elements, which a device can make in 32 bits.
+                tested, starts = count, self.apply("floor_div", self.apply("add", starts, step - 1), step)
+            case _:
+                tested = offset
+        inside = self.apply("lt", self.cast(tested, U64), self.cast(starts, U64))
         wider = f" (an access of {access.size} bytes)" * (access.size > memory.element)
         parts = ("index ", f"{wider} is out of bounds for '{memory.name}', of size ", "")
         index, length = (self.apply("floor_div", value, memory.element) for value in (offset, size))

@@ -3,9 +3,22 @@
 from __future__ import annotations
 
 from lanewise.ir import builtins
-from lanewise.ir.analysis import accesses, depended_on, repeats, size
+from lanewise.ir.analysis import accesses, depended_on, is_removable, live_values, repeats
 from lanewise.ir.evaluate import evaluate
-from lanewise.ir.nodes import Block, Constant, Function, If, Jump, Loop, Op, Value, walk
+from lanewise.ir.nodes import (
+    Block,
+    Constant,
+    Function,
+    If,
+    Jump,
+    Loop,
+    Op,
+    Region,
+    Value,
+    incoming,
+    operations,
+    walk,
+)
 from lanewise.ir.passes.rewriter import Rewriter
 
 _BUDGET = 300
@@ -18,8 +31,16 @@ _FEW_TURNS = 4
 
 def unroll(function: Function, budget: int = _BUDGET) -> Function:
     """A loop may grow to `budget` statements. Gives the same function back if none is unrolled."""
-    loops = (statement for statement in walk(function.body) if isinstance(statement, Loop))
-    chosen = {loop: count for loop in loops if (count := _worthwhile_turns(loop, budget)) is not None}
+    loops = [statement for statement in walk(function.body) if isinstance(statement, Loop)]
+    if not loops:
+        return function
+    # Checks count for nothing, as most of them are dropped later.
+    checks = {op for op in operations(function.body) if op.name == "check"}
+    needed = live_values(function, incoming(function.body), checks)
+    free = checks | {
+        op for op in operations(function.body) if is_removable(op) and needed.isdisjoint(op.results)
+    }
+    chosen = {loop: count for loop in loops if (count := _worthwhile_turns(loop, budget, free)) is not None}
     return _Unroller(chosen).run(function) if chosen else function
 
 
@@ -62,7 +83,10 @@ def turns(loop: Loop, limit: int) -> int | None:
     return None
 
 
-def _worthwhile_turns(loop: Loop, budget: int) -> int | None:
+def _worthwhile_turns(loop: Loop, budget: int, free: set[Op]) -> int | None:
+    def size(region: Region) -> int:
+        return sum(statement not in free for statement in walk(region))
+
     inner = [statement for statement in walk(loop.body) if isinstance(statement, Loop)]
     indexes_locals = any(
         memory.space == "thread"
