@@ -13,8 +13,8 @@ import numpy as np
 
 # A turn lasts at least this many seconds, so that short calls are timed in batches.
 TURN = 0.03
-# Thread pools spin for a while after their work. This long a pause lets them sleep before the next turn.
-PAUSE = 0.05
+# Thread pools spin for a while after their work. A turn waits until this long has passed with none running.
+PAUSE = 0.03
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
@@ -97,7 +97,7 @@ def measure(row: Row, options: Options) -> Result:
     for _ in range(options.rounds):
         for name, turn in turns.items():
             if not _far_behind(name, result):
-                time.sleep(PAUSE)
+                _wait_for_quiet()
                 result.seconds[name] = min(turn(), result.seconds.get(name, math.inf))
     return result
 
@@ -108,6 +108,14 @@ def page_aligned(array: np.ndarray) -> np.ndarray:
     copy = memory[-memory.ctypes.data % 4096 :][: array.nbytes].view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
+
+
+def _wait_for_quiet():
+    for _ in range(50):
+        before = time.process_time()
+        time.sleep(PAUSE)
+        if time.process_time() - before < PAUSE / 10:
+            return
 
 
 def _chosen(contest, options):

@@ -27,9 +27,13 @@ _MAX_REDONE = 16
 
 @dataclass(frozen=True, slots=True)
 class Strided(Access):
-    """An access whose offset operand is lane 0's. Each further lane is `stride` bytes on."""
+    """An access whose offset operand is lane 0's. Each further lane is `stride` bytes on.
+
+    One that `follows` lies a constant distance from an earlier access, and needs no prefetch of its own.
+    """
 
     stride: int = 0
+    follows: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +73,7 @@ class _Lineariser(Rewriter):
         self.passed: dict[Value, tuple[Variable, Variable]] = {}
         self.strides: dict[Value, int | None] = {}
         self.spread: set[Value] = set()  # the new values that have a form and vary
+        self.streams: set[object] = set()
         self.pending: list[_Access] = []
 
     def form(self, value: Value) -> Form | None:
@@ -177,9 +182,14 @@ class _Lineariser(Rewriter):
         results = value_types(access) if name == "load" else ()
 
         base = self.rules.base(form)
+        stream = what.memory, frozenset(form.terms.items())
 
         def whole() -> Sequence[Value]:
-            attribute = Strided(*fields, stride=form.stride) if form.stride else access
+            attribute = (
+                Strided(*fields, stride=form.stride, follows=stream in self.streams)
+                if form.stride
+                else access
+            )
             return self.emit(name, (what.memory, base, *what.values), results, attribute)
 
         def scattered() -> Sequence[Value]:
@@ -187,7 +197,9 @@ class _Lineariser(Rewriter):
             return self.emit(name, (what.memory, offset, *what.values), results, Fallback(*fields))
 
         guard = self.rules.guard(form)
-        return whole() if guard == TRUE else self.choose(guard, whole, scattered)
+        found = whole() if guard == TRUE else self.choose(guard, whole, scattered)
+        self.streams.add(stream)
+        return found
 
     def again(self, value: Value, done: dict[Value, Value]) -> Value:
         """A varying value worked out once more here, so that the usual path need not work it out at all."""

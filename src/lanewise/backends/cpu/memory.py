@@ -49,7 +49,7 @@ class Accessor:
     def load(self) -> Sequence[Operand]:
         text, mask = self.text, self.mask
         if isinstance(self.access, Strided):
-            return self._load_strided(self.access.stride)
+            return self._load_strided(self.access.stride, self.access.follows)
         if not self.offset.lanes:
             return self._load_one([self.offset])
         if isinstance(self.access, Fallback) and not self.has_scatter:
@@ -150,7 +150,7 @@ class Accessor:
         steps = vector(I64, [lane * stride for lane in range(self.text.width)])
         return self.text.instruction("add", self.text.spread(self.offset), steps)
 
-    def _load_strided(self, stride: int) -> Sequence[Operand]:
+    def _load_strided(self, stride: int, follows: bool) -> Sequence[Operand]:
         text, width, size = self.text, self.text.width, self.element.size
         start, places = self._span(stride)
         pointer, length = text.at(self.place.pointer, start), max(places[-1]) + 1
@@ -171,7 +171,7 @@ class Accessor:
             pair = [text.load(text.at(pointer, at - skew), self.element, width) for at in (0, width * size)]
             if skew % size == 0:
                 return [text.shuffle(pair[0], pair[1], range(skew // size, skew // size + width))]
-        if self.place.prefetched and stride > 0:
+        if self.place.prefetched and stride > 0 and not follows:
             for at in range(_AHEAD, _AHEAD + stride * width, _LINE):
                 into_all_caches = (number(I32, flag) for flag in (0, 3, 1))
                 text.intrinsic("prefetch.p0", "void", f"ptr {text.at(pointer, at)}", *into_all_caches)
