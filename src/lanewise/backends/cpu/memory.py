@@ -12,7 +12,7 @@ from lanewise.backends.cpu.text import NON_TEMPORAL, Operand, Text, mangle, numb
 from lanewise.ir.nodes import Access
 from lanewise.ir.types import BOOL, F32, I32, I64
 
-_LINE, _AHEAD = 64, 2048
+_LINE, _AHEAD = 64, 4096
 _REDUCIBLE = {"add": "add", "sub": "add", "min": "min", "max": "max", "and": "and", "or": "or", "xor": "xor"}
 
 
