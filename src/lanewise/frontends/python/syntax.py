@@ -103,7 +103,8 @@ def _find(function: FunctionType) -> Definition:
         for node in _candidates(code, lines):
             if _matches(function, node):
                 return Definition(node, code.co_filename, lines)
-    if any_text:
+    # `exec` and `python -c` share a file name, so the command's text says nothing of the other.
+    if any_text and code.co_filename != "<string>":
         raise Refusal(
             f"the source of '{name}' in {code.co_filename} is not the code that Python loaded. If the file "
             "was edited, reload its module or restart"
