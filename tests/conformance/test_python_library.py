@@ -55,6 +55,14 @@ def test_counting_functions(device):
             on_rows(counts, np.array([pair]), expected, device)
 
 
+def test_fsum_rounds_once(device):
+    rng = np.random.default_rng(0)
+    x = rng.choice([-1, 1, 3], (200, 5)) * 2.0 ** rng.choice([-106, -53, -52, 0, 1, 53, 300], (200, 5))
+    x[0], x[1, 0] = (1e16, 1, 1e-16, 0, 0), np.inf
+    expected = np.array([math.fsum(row) for row in x])
+    np.testing.assert_array_equal(on_rows(lambda row: math.fsum(row), x, expected, device), expected)
+
+
 def test_math_of_constants_is_exact_past_64_bits(device):
     def ratio(x):
         return x + math.factorial(30) // math.factorial(28)

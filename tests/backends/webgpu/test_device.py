@@ -281,8 +281,7 @@ def test_a_forked_child_is_refused_and_the_parent_goes_on(webgpu, tmp_path):
             except lw.DeviceError as error:
                 print("spawn" in str(error), end=" ")
         print(gpu in lw.devices(), flush=True)
-        del x, plan
-        os._exit(0)
+        raise SystemExit
     print(os.wait()[1], x.item())
     """
     assert run_script(tmp_path, script) == "True " * 5 + "False\n0 8\n"

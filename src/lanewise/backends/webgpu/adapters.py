@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import struct
 from typing import Any
 
 import wgpu
+from wgpu.backends.wgpu_native.extras import set_instance_extras
 
 from lanewise.backends.webgpu.abi import Capabilities
 from lanewise.errors import DeviceError
@@ -43,6 +45,10 @@ _SQUARE = """
 
 def open_best() -> wgpu.GPUDevice:
     """A device on the fastest adapter, with every feature that kernels can use and the highest limits."""
+    # OpenGL has no subgroups, and merely loading Mesa's makes a forked child crash as it exits.
+    # A program that has started wgpu itself has made this choice already.
+    with contextlib.suppress(RuntimeError):
+        set_instance_extras(backends=["Primary"])
     try:
         adapter = wgpu.gpu.request_adapter_sync(power_preference="high-performance")
         features: list[Any] = sorted(FEATURES & adapter.features)

@@ -83,6 +83,28 @@ def _dist(p: Any, q: Any) -> Any:
     return math.hypot(*[a - b for a, b in zip(p, q, strict=True)])
 
 
+@defines(math.fsum)
+def _fsum(values: Any) -> Any:
+    # Shewchuk's method: `parts` add up to the exact sum, least first, and no two share a bit's place.
+    parts = np.array((0.0, *[float(each) for each in values]))
+    plain = parts.sum()
+    for count in range(1, len(parts)):
+        for index in range(count):
+            a, b = parts[index], parts[count]
+            parts[count] = total = a + b
+            parts[index] = (a - (total - b)) if abs(b) > abs(a) else (b - (total - a))
+    high = low = below = np.float64(0)
+    for index in range(len(parts) - 1, -1, -1):
+        if low == 0:
+            high, low = high + parts[index], parts[index] - ((high + parts[index]) - high)
+        elif below == 0:
+            below = parts[index]
+    # What looked like a tie is none if the parts below lean the same way.
+    if below != 0 and (below < 0) == (low < 0) and (high + 2 * low) - high == 2 * low:
+        high += 2 * low
+    return float(high if math.isfinite(plain) else plain)
+
+
 @defines(math.isclose)
 def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
     x, y = float(a), float(b)
