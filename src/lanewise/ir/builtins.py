@@ -95,6 +95,9 @@ ATOMIC_OPERATORS = frozenset(
     {"load", "add", "sub", "min", "max", "and", "or", "xor", "exchange", "compare_exchange"}
 )
 
+# For the atomics whose order does not matter: the operator that combines their operands.
+ACCUMULATED_BY = {name: name for name in ("add", "min", "max", "and", "or", "xor")} | {"sub": "add"}
+
 # barrier: wait for the group, and see its writes. Threads that have returned count as arrived.
 # group_any(condition): a barrier that also tells whether the condition holds in any thread.
 # simd_barrier: the same as barrier, for a SIMD group. fence: order this thread's accesses for the device.

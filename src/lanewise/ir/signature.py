@@ -21,6 +21,8 @@ from lanewise.ir.nodes import Memory, Parameter, null_memory
 from lanewise.ir.types import I64
 
 GRID_OFFSET, GROUP_OFFSET, HEADER_SIZE = 0, 24, 48
+# Strides of up to this many elements are compiled in, as whole vectors and a shuffle then beat a gather.
+SMALL_STRIDE = 4
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,15 +13,13 @@ from lanewise.frontends.source import Source, Translation
 from lanewise.ir.analysis import needs_group
 from lanewise.ir.nodes import Program
 from lanewise.ir.printer import print_program
-from lanewise.ir.signature import Argument, Array, Signature, Static
+from lanewise.ir.signature import SMALL_STRIDE, Argument, Array, Signature, Static
 from lanewise.runtime import cache
 from lanewise.runtime.device import Compiled, Device, Library
 
 # After this many variants of one family, the next assumes nothing more, and so is the last.
 _SPECIALISED_VARIANTS = 8
 _MAX_TRANSLATIONS = 64
-# In elements. Even a general variant is made for one choice of the strides up to here.
-_SMALL_STRIDE = 4
 _MAX_SAVED_VARIANTS = 32
 
 # Compiling holds the GIL nearly throughout, so one lock for all kernels costs nothing.
@@ -109,7 +107,7 @@ def _family(signature: Signature, block: bytes) -> tuple[int | None, ...]:
     for index, argument in enumerate(signature.arguments):
         if isinstance(argument, Array):
             strides = (signature.stride(index, axis).read(block) for axis in range(argument.ndim))
-            numbers += [x if abs(x) <= _SMALL_STRIDE * argument.dtype.itemsize else None for x in strides]
+            numbers += [x if abs(x) <= SMALL_STRIDE * argument.dtype.itemsize else None for x in strides]
     return tuple(numbers)
 
 

@@ -9,11 +9,11 @@ from lanewise.backends.cpu import simd
 from lanewise.backends.cpu.arithmetic import compute
 from lanewise.backends.cpu.linear import Fallback, Strided
 from lanewise.backends.cpu.text import NON_TEMPORAL, Operand, Text, mangle, number, spell, vector
+from lanewise.ir.builtins import ACCUMULATED_BY
 from lanewise.ir.nodes import Access
 from lanewise.ir.types import BOOL, F32, I32, I64
 
 _LINE, _AHEAD = 64, 4096
-_REDUCIBLE = {"add": "add", "sub": "add", "min": "min", "max": "max", "and": "and", "or": "or", "xor": "xor"}
 
 
 @dataclass(frozen=True)
@@ -260,11 +260,11 @@ class Accessor:
 
     def atomic(self, values: Sequence[Operand]) -> Operand:
         text, operator = self.text, self.access.operator
-        if self.offset.lanes or operator not in _REDUCIBLE:
+        if self.offset.lanes or operator not in ACCUMULATED_BY:
             operands, quick = [self.offset, *values], self.place.size is None
             return text.each_lane(self.mask, operands, lambda each: [self._atomic_one(*each)], quick=quick)[0]
         # The whole gang wants one address, so it makes one update and works out each lane's old value.
-        combine = _REDUCIBLE[operator]
+        combine = ACCUMULATED_BY[operator]
         old = self._atomic_one(self.offset, simd.reduce(text, combine, values[0], self.mask))
         return compute(
             text, operator, text.spread(old), simd.scan(text, combine, values[0], self.mask, inclusive=False)

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lanewise.ir.analysis import accesses, live_values
+from lanewise.ir.builtins import ACCUMULATED_BY
 from lanewise.ir.evaluate import identity
 from lanewise.ir.guard import Step
 from lanewise.ir.nodes import Access, Constant, Function, Memory, Op, Parameter, Value, incoming
@@ -18,14 +19,13 @@ from lanewise.ir.types import I64
 _MAX_BYTES = 1 << 20
 # Each chunk of the launch clears and merges its whole copy, so there must be many threads to a byte.
 _THREADS_PER_BYTE = 8
-_MERGED_BY = {"add": "add", "sub": "add", "min": "min", "max": "max", "and": "and", "or": "or", "xor": "xor"}
 
 
 def privatise(function: Function, speculation: Speculation) -> Function:
     """For a scheduled function. Gives the same function back if no array qualifies."""
     chosen = {}
     for memory, ops in accesses(function.body).items():
-        kinds = {(op.attribute.element, _MERGED_BY.get(op.attribute.operator)) for op in ops}
+        kinds = {(op.attribute.element, ACCUMULATED_BY.get(op.attribute.operator)) for op in ops}
         element, operator = kinds.pop()
         if not kinds and operator and isinstance(memory.size, Parameter) and _pays(memory.size, speculation):
             used = live_values(function, incoming(function.body))

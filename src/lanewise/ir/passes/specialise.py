@@ -6,12 +6,9 @@ from collections.abc import Sequence
 
 from lanewise.ir.nodes import Constant, Function, Op, Parameter, Program, Value, uses, walk
 from lanewise.ir.passes.rewriter import Rewriter
-from lanewise.ir.signature import Array, Signature
+from lanewise.ir.signature import SMALL_STRIDE, Array, Signature
 from lanewise.ir.speculation import Speculation
 from lanewise.ir.types import I64
-
-# In elements. Up to here, whole vectors and a shuffle beat a gather.
-_SMALL_STRIDE = 4
 
 
 def specialise(function: Function, program: Program, speculation: Speculation) -> Function:
@@ -28,7 +25,7 @@ def specialise(function: Function, program: Program, speculation: Speculation) -
     for index, argument in enumerate(signature.arguments):
         if isinstance(argument, Array):
             limits = {
-                signature.stride(index, axis): _SMALL_STRIDE * argument.dtype.itemsize
+                signature.stride(index, axis): SMALL_STRIDE * argument.dtype.itemsize
                 for axis in range(argument.ndim)
             }
             limits[signature.origin(index)] = 0
