@@ -58,6 +58,15 @@ def writes(op: Op) -> bool:
     return op.name == "store" or (op.name == "atomic" and op.attribute.operator != "load")
 
 
+def argument_effects(function: Function) -> tuple[frozenset[int], frozenset[int]]:
+    """The array arguments that a function may write, and those that it uses atomically."""
+    found = [
+        (m.argument, op) for m, ops in accesses(function.body).items() for op in ops if m.argument is not None
+    ]
+    written = frozenset(index for index, op in found if writes(op))
+    return written, frozenset(index for index, op in found if op.name == "atomic")
+
+
 def exits(construct: Construct) -> set[Label]:
     """The labels outside a construct that it jumps to."""
     targets, inside = set(), set()

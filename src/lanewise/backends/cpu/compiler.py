@@ -13,7 +13,7 @@ from lanewise.backends.cpu.linear import linearise
 from lanewise.backends.cpu.privatise import privatise
 from lanewise.backends.cpu.schedule import FreeScheduler
 from lanewise.backends.cpu.target import Target
-from lanewise.ir.analysis import accesses, size, writes
+from lanewise.ir.analysis import accesses, argument_effects, size
 from lanewise.ir.nodes import Function, Loop, Memory, Op, Parameter, Program, operations, walk
 from lanewise.ir.passes.expand import Library, expand, in_library
 from lanewise.ir.passes.loads import share_loads
@@ -58,12 +58,7 @@ def compile_kernel(
     """Code for the launch in `block` and others like it; with `general`, whatever their sizes."""
     lowered = _lower(program, Speculation(program.signature, block, general=general), library, target)
     body = lowered.thread.body
-    arguments = [
-        (memory.argument, op)
-        for memory, ops in accesses(body).items()
-        for op in ops
-        if memory.argument is not None
-    ]
+    written, atomic = argument_effects(lowered.thread)
     return abi.CompiledKernel(
         code=jit.compile_object(lowered.module.text, target, quick=lowered.is_simple),
         guard=lowered.speculation.guard(),
@@ -72,8 +67,8 @@ def compile_kernel(
         cost=lowered.layout.gangs * (size(body) + _LIBRARY_COST * sum(map(in_library, operations(body)))),
         loops=lowered.loops,
         sites=tuple(lowered.module.sites),
-        written=frozenset(index for index, op in arguments if writes(op)),
-        atomic=frozenset(index for index, op in arguments if op.name == "atomic"),
+        written=written,
+        atomic=atomic,
     )
 
 

@@ -59,19 +59,13 @@ class Module:
         parameters, arguments = [], []
         for index, (memory, ops) in enumerate(accesses(function.body).items()):
             own = memory.space == "group"
-            limit = (
-                None
-                if own
-                else number(I64, memory.size)
-                if isinstance(memory.size, int)
-                else body.operand(memory.size)
-            )
-            body.places[memory] = Place(
-                f"%m{index}", limit, memory in streamed, bool(streamed) and memory.space == "device"
-            )
             if own and _fits_registers(memory, ops):
                 body.places[memory] = Place(body.stack(*_extent(memory, ops, self.width)), None)
                 continue
+            length = Constant(I64, memory.size) if isinstance(memory.size, int) else memory.size
+            limit = None if own else body.operand(length)
+            prefetched = bool(streamed) and memory.space == "device"
+            body.places[memory] = Place(f"%m{index}", limit, memory in streamed, prefetched)
             parameters.append(f", ptr {'noalias' * (own or not publishes)} %m{index}")
             arguments.append(f", ptr {self._address(entry, memory, ops, signature)}")
         body.write()

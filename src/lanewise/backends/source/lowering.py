@@ -11,7 +11,7 @@ from lanewise.backends.source.host import Calculation
 from lanewise.backends.source.placement import Hardware, Placement
 from lanewise.backends.source.reports import Reports, stop_at_faults
 from lanewise.backends.source.vectors import merge_neighbours
-from lanewise.ir.analysis import accesses, writes
+from lanewise.ir.analysis import accesses, argument_effects
 from lanewise.ir.nodes import Function, Memory, Op, Program
 from lanewise.ir.passes.expand import Library, expand
 from lanewise.ir.passes.lockstep import lockstep
@@ -65,8 +65,8 @@ def lower(
     if hardware.widest_access:
         function = verified(simplify(merge_neighbours(function, hardware.widest_access)))
     placement = Placement(function, speculation, hardware)
-    found = {memory: ops for memory, ops in accesses(function.body).items() if memory.argument is not None}
-    uses = [(memory.argument or 0, op) for memory, ops in found.items() for op in ops]
+    arrays = [memory for memory in accesses(function.body) if memory.argument is not None]
+    written, atomic = argument_effects(function)
 
     reports = Reports(program.signature, placement.type)
     function = verified(lockstep(verified(simplify(stop_at_faults(placement.confine(function))))))
@@ -76,9 +76,9 @@ def lower(
         function=verified(simplify(expand(verified(simplify(function)), library, is_native))),
         speculation=speculation,
         tiling=placement.tiling,
-        arrays=tuple(sorted(found, key=lambda memory: memory.argument or 0)),
-        written=frozenset(index for index, op in uses if writes(op)),
-        atomic=frozenset(index for index, op in uses if op.name == "atomic"),
+        arrays=tuple(sorted(arrays, key=lambda memory: memory.argument or 0)),
+        written=written,
+        atomic=atomic,
         status=reports.status,
         sites=tuple(reports.sites),
         calculation=calculation,
